@@ -1,0 +1,1 @@
+"""Adapt a small segmentation model to a domain that has no labels."""

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, settings, classes, files and progress."""

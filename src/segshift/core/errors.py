@@ -1,0 +1,26 @@
+"""Errors that the user can mend."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(Exception):
+    """Something is wrong with what the user gave. The message names the file, cause and cure."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence offering the nearest known name, or nothing if none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
+    """The entry called `name`; an unknown name is an error that lists the known ones."""
+    if name not in known:
+        raise InputError(
+            f"Unknown {kind} '{name}'.{suggestion(name, known)} Choose from: {', '.join(known)}."
+        )
+    return known[name]

@@ -1,0 +1,73 @@
+"""Writing files so that a kill leaves whole ones only, and noticing when files change."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from segshift.core.errors import InputError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `path`, with its suffix, and rename it once it is written."""
+    partial = path.with_name(f".partial-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Make room or choose another place, then run the same command again."
+        ) from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def digest(content: Any) -> str:
+    """A short key for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """A key that changes when one of the files is moved, resized or written to. Reads none."""
+    stats = ((path.resolve(), path.stat()) for path in paths)
+    return digest([(str(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats])
+
+
+def content_digest(path: Path) -> str:
+    """A key for a file's bytes, which survives copying the file elsewhere."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    """Where results that can be made again are kept between commands."""
+    if chosen := os.environ.get("SEGSHIFT_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "segshift"
+
+
+def require_known_version(path: Path, kind: str, found: object, supported: int) -> None:
+    """Refuse a stored file that a newer segshift wrote."""
+    if not isinstance(found, int):
+        raise InputError(f"{path} is not a segshift {kind}: it has no format version.")
+    if found > supported:
+        raise InputError(
+            f"{path} has {kind} format version {found}, and this segshift reads up to "
+            f"{supported}. Upgrade segshift."
+        )

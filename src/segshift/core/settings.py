@@ -1,0 +1,60 @@
+"""Typed settings: the base class, and how mistakes in them are told."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from segshift.core.errors import InputError, suggestion
+
+
+class Settings(BaseModel):
+    """Frozen, and strict about names. Each field's docstring is its entry in the manual."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _require_known_names(cls, given: Any) -> Any:
+        known = cls.model_fields
+        for name in given if isinstance(given, Mapping) else ():
+            if name not in known:
+                hint = suggestion(str(name), known) or f" Known here: {', '.join(known) or 'none'}."
+                raise ValueError(f"unknown setting '{name}'.{hint}")
+        return given
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def parse_settings(kind: type[S], given: Any, origin: str) -> S:
+    """Validate `given`; every mistake is named in one message that starts with `origin`."""
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        mistakes = "; ".join(_explain(detail) for detail in error.errors())
+        raise InputError(f"{origin}: {mistakes}") from None
+
+
+def _explain(detail: Any) -> str:
+    where = ".".join(str(part) for part in detail["loc"])
+    if detail["type"] == "value_error":
+        what = str(detail["ctx"]["error"])
+    elif isinstance(detail["input"], Mapping | list):
+        what = detail["msg"]
+    else:
+        what = f"{detail['msg']}, not {detail['input']!r}"
+    return f"{where}: {what}" if where else what
+
+
+class ReadSettings(Settings):
+    """How files become pixels."""
+
+    bands: tuple[int | str, ...] | None = None
+    """The bands to use, by number from 1 or by name. All of them by default."""
+    pages: Literal["bands", "frames"] | None = None
+    """Whether the pages of a multi-page TIFF are the bands of one image or separate images."""
+    skip_mismatched: bool = False
+    """Leave out pairs whose image and mask differ in size, and do not stop."""

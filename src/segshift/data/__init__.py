@@ -1,0 +1,1 @@
+"""Images and masks on disk: finding, checking, reading and writing them."""

@@ -1,0 +1,1 @@
+"""ONNX files, checked against PyTorch."""

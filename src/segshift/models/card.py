@@ -1,0 +1,47 @@
+"""Everything about a model that is not a weight."""
+
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from segshift.core.limits import MAX_CLASSES
+from segshift.core.pixels import PixelFormat
+from segshift.core.settings import ReadSettings, Settings
+from segshift.models.segmenter import Segmenter
+
+MODEL_FORMAT = 1
+
+
+class NetworkSettings(Settings):
+    """Which network to build."""
+
+    name: str = "small"
+    """The architecture."""
+    backbone: str | None = None
+    """A timm backbone in place of the architecture's own."""
+    aux_head: bool = False
+    """Add a second head on the last stage but one. Methods that need it turn it on."""
+    zoom: float = Field(1.0, gt=0, le=8)
+    """DINOv2 only: how much the image is enlarged before it is cut into patches."""
+
+
+class ModelCard(Settings):
+    format_version: int = MODEL_FORMAT
+    network: NetworkSettings = NetworkSettings()
+    classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    source_values: tuple[int | str, ...] | None = None
+    """For each class, the number or "#rrggbb" that the source's masks use for it."""
+    source_ignore: int | str | None = None
+    """Likewise for pixels with no class."""
+    pixels: PixelFormat = PixelFormat()
+    read: ReadSettings = ReadSettings()
+    scale: float = Field(1.0, gt=0, le=64)
+    """The working scale: images are resized by this factor before the network sees them."""
+    tile: int = Field(2048, ge=32)
+    """Above this many pixels a side, at the working scale, prediction slides windows."""
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Segmenter
+    card: ModelCard

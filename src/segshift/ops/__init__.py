@@ -1,0 +1,1 @@
+"""Augmentations, masks, losses and uncertainty: tensors in, tensors out."""

@@ -1,0 +1,1 @@
+"""Scoring teachers without labels, and fusing what they say."""

@@ -1,0 +1,93 @@
+"""What a run found: the content of summary.json. Scores are 0 to 100."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+RUN_FORMAT = 1
+
+
+class Estimate(BaseModel):
+    """A model's score without target labels. It is not an mIoU."""
+
+    score: float
+    per_class: dict[str, float | None]
+    stability: float
+    """Agreement between its labels for target images and for perturbed copies."""
+    source_miou: float | None
+    """On source images held out from training."""
+    shares: dict[str, float]
+    """The share of target pixels, from 0 to 1, that it gives each class."""
+    lost_classes: list[str]
+    """Classes of the source that it has next to stopped predicting."""
+
+
+class ModelSummary(BaseModel):
+    name: str
+    folder: str
+    """Relative to the run; holds model.safetensors, metrics.jsonl and maps/."""
+    network: str
+    method: str
+    parameters: int
+    steps: int
+    miou: float | None = None
+    """This and the next three are None without a test folder."""
+    iou: dict[str, float | None] | None = None
+    dice: float | None = None
+    confusion: list[list[int]] | None = None
+    """Rows are true classes; columns are predicted ones, then "none"."""
+    estimate: Estimate | None = None
+    weight: float | None = None
+    """A teacher's share of the vote, from 0 to 1."""
+    note: str | None = None
+    """Why a teacher has next to no weight."""
+
+
+class FusionSummary(BaseModel):
+    folder: str
+    """Relative to the run; holds the fused labels."""
+    rule: str
+    thresholds: dict[str, float]
+    kept: dict[str, float | None]
+    """For each class, the share of its pixels, from 0 to 1, that passed its threshold."""
+    shares: dict[str, float]
+    """The share of target pixels, from 0 to 1, fused to each class."""
+    worth_labelling: list[str] = []
+    """Target images, those on which the teachers disagree most first."""
+
+
+class Inputs(BaseModel):
+    """Absolute paths of what the run was given."""
+
+    sources: list[str]
+    target: str | None = None
+    test: str | None = None
+    classes: str | None = None
+    test_classes: str | None = None
+
+
+class Summary(BaseModel):
+    """Written when a run starts and after each stage, so it also describes a run in progress."""
+
+    format_version: int = RUN_FORMAT
+    command: Literal["adapt", "train", "distill"]
+    finished: bool = False
+    inputs: Inputs
+    classes: list[str]
+    source_shares: dict[str, float] = {}
+    scale: float = 1.0
+    used_target_labels: bool = False
+    student: ModelSummary | None = None
+    """For `train` and `distill`, the one model."""
+    baseline: ModelSummary | None = None
+    teachers: list[ModelSummary] = []
+    fusion: FusionSummary | None = None
+    verdict: Literal["helped", "unclear", "did-not-help"] | None = None
+    grounds: list[str] = []
+    """The reasons for the verdict, in plain sentences."""
+    shipped: Literal["student", "baseline"] | None = None
+    onnx_agreement: float | None = None
+    """The percentage of pixels on which model.onnx and PyTorch agree."""
+    seconds: float = 0.0
+    environment: dict[str, str] = {}
+    """Versions and hardware."""
