@@ -40,6 +40,10 @@ class Segmenter(nn.Module):
         """Scores at the network's own stride."""
         raise NotImplementedError
 
+    def backbone_layers(self) -> list[list[nn.Parameter]]:
+        """The backbone's parameters from input to output, for freezing and layer-wise rates."""
+        return [list(self.backbone.parameters())]
+
     def coarse(self, images: Tensor) -> Prediction:
         """Like calling the network, without enlarging the scores to the images' size."""
         return self.decode((images - self.mean) / self.std)
