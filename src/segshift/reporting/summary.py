@@ -1,10 +1,19 @@
 """What a run found: the content of summary.json. Scores are 0 to 100."""
 
-from typing import Literal
+import json
+from pathlib import Path
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
+from segshift.core.errors import InputError
+from segshift.core.files import require_known_version
+from segshift.core.settings import parse_settings
+
 RUN_FORMAT = 1
+SUMMARY_FILE = "summary.json"
+
+Result = TypeVar("Result", bound=BaseModel)
 
 
 class Estimate(BaseModel):
@@ -91,3 +100,30 @@ class Summary(BaseModel):
     seconds: float = 0.0
     environment: dict[str, str] = {}
     """Versions and hardware."""
+
+
+def read_summary(run: Path) -> Summary:
+    """The summary of the run in the folder `run`."""
+    return read_result(run / SUMMARY_FILE, Summary)
+
+
+def read_result(path: Path, kind: type[Result]) -> Result:
+    """The JSON file at `path`, which a run or a sweep wrote, as a `kind`."""
+    cure = "Run the command that made the folder again to restore it."
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise InputError(
+            f"{path.parent} is not a run folder: it has no {path.name}. "
+            "Give the folder that was named with --out."
+        ) from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: it is not valid JSON. {cure}") from error
+    version = content.get("format_version") if isinstance(content, dict) else None
+    require_known_version(path, path.stem, version, RUN_FORMAT)
+    try:
+        return parse_settings(kind, content, f"{path} is damaged")
+    except InputError as error:
+        raise InputError(f"{error}. {cure}") from None
