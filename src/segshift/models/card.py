@@ -23,6 +23,10 @@ class NetworkSettings(Settings):
     """Add a second head on the last stage but one. Methods that need it turn it on."""
     zoom: float = Field(1.0, gt=0, le=8)
     """DINOv2 only: how much the image is enlarged before it is cut into patches."""
+    branches: int = Field(4, ge=1, le=4)
+    """DeepLab only: how many of the dilations 6, 12, 18 and 24 a v2 head adds up."""
+    pad_before_expansion: bool = False
+    """MobileNetV2 only: pad each block's input, as PLF's checkpoints expect."""
 
 
 class ModelCard(Settings):
