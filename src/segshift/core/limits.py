@@ -5,6 +5,7 @@ IGNORE = 255
 
 MAX_CLASSES = 255
 MAX_BANDS = 512
+MAX_TILE = 32_768
 MAX_WHOLE_PIXELS = 150_000_000
 """For a file that has to be decoded whole."""
 MAX_WINDOWED_PIXELS = 40_000_000_000

@@ -1,10 +1,11 @@
 """Everything about a model that is not a weight."""
 
 from dataclasses import dataclass
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from segshift.core.limits import MAX_CLASSES
+from segshift.core.limits import MAX_BANDS, MAX_CLASSES, MAX_TILE
 from segshift.core.pixels import PixelFormat
 from segshift.core.settings import ReadSettings, Settings
 from segshift.models.segmenter import Segmenter
@@ -41,8 +42,18 @@ class ModelCard(Settings):
     read: ReadSettings = ReadSettings()
     scale: float = Field(1.0, gt=0, le=64)
     """The working scale: images are resized by this factor before the network sees them."""
-    tile: int = Field(2048, ge=32)
+    tile: int = Field(2048, ge=32, le=MAX_TILE)
     """Above this many pixels a side, at the working scale, prediction slides windows."""
+
+    @model_validator(mode="after")
+    def _require_consistent(self) -> Self:
+        if len(set(self.classes)) != len(self.classes):
+            raise ValueError("two classes have the same name")
+        if self.source_values is not None and len(self.source_values) != len(self.classes):
+            raise ValueError("source_values needs one value for each class")
+        if self.pixels.bands > MAX_BANDS:
+            raise ValueError(f"{self.pixels.bands} bands are over the limit of {MAX_BANDS}")
+        return self
 
 
 @dataclass(frozen=True)

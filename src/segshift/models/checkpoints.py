@@ -56,7 +56,7 @@ def named_tensors(content: Mapping[Any, Any]) -> State:
     return {
         str(name).removeprefix("module."): value
         for name, value in inner.items()
-        if isinstance(value, Tensor)
+        if isinstance(value, Tensor) and not value.is_quantized
     }
 
 
@@ -71,3 +71,9 @@ def misfit(module: nn.Module, state: State) -> str | None:
         elif not state[name].float().isfinite().all():
             return f"'{name}' has values that are not finite"
     return None
+
+
+def exact_misfit(module: nn.Module, state: State) -> str | None:
+    """Like `misfit`, where a spare tensor shows that `state` is another network's."""
+    spare = sorted(state.keys() - module.state_dict().keys())
+    return misfit(module, state) or (f"it has a spare tensor, '{spare[0]}'" if spare else None)

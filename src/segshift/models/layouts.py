@@ -25,7 +25,7 @@ def from_caffe_input(first_layer: Tensor) -> Tensor:
     return first_layer.flip(1) * (255 * torch.tensor(IMAGENET_STD).view(1, 3, 1, 1))
 
 
-def from_numbered_mobilenet(state: State) -> State:
+def from_numbered_mobilenet(state: State, prefix: str = "") -> State:
     """timm's names for a MobileNetV2 whose layers are numbered, as torchvision's and PLF's are."""
     blocks = [("features.0", "", ("conv_stem", "bn1"))]
     for number, block in enumerate(_MOBILENET_BLOCKS, 1):
@@ -34,14 +34,10 @@ def from_numbered_mobilenet(state: State) -> State:
     names = {}
     for theirs, ours, our_layers in blocks:
         # The two number a block's layers differently, but in the same order.
-        inside = re.compile(rf"({re.escape(theirs)}\.(?:conv\.)?[\d.]+)\.weight")
+        inside = re.compile(rf"({re.escape(prefix + theirs)}\.(?:conv\.)?[\d.]+)\.weight")
         their_layers = sorted(match[1] for name in state if (match := inside.fullmatch(name)))
-        names |= {old: ours + new for old, new in zip(their_layers, our_layers, strict=False)}
-    return rename_layers(state, names)
-
-
-def rename_layers(state: State, names: dict[str, str]) -> State:
-    """`state`, with the tensors of each layer in `names` moved to the layer's new name."""
+        pairs = zip(their_layers, our_layers, strict=False)
+        names |= {old: prefix + ours + new for old, new in pairs}
     parts = ((*name.rpartition("."), value) for name, value in state.items())
     return {names.get(layer, layer) + dot + tensor: value for layer, dot, tensor, value in parts}
 

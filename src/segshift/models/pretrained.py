@@ -42,6 +42,8 @@ def timm_backbone(name: str, bands: int, weights: Weights, **options: Any) -> An
         ) from error
     if getattr(backbone, "output_fmt", "NCHW") != "NCHW":
         raise InputError(_unusable(name, "its maps have their channels last"))
+    if options.get("features_only") and len(set(backbone.feature_info.reduction())) == 1:
+        raise InputError(_unusable(name, "its maps all have one size"))
     if weights not in ("pretrained", "none"):
         load_backbone_file(backbone, name, weights)
     return backbone

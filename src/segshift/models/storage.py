@@ -1,7 +1,9 @@
 """Model files: weights and card in one safetensors file, which cannot hold code."""
 
+import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -11,7 +13,12 @@ from segshift.core.errors import InputError
 from segshift.core.files import require_known_version, writing
 from segshift.core.settings import parse_settings
 from segshift.models.card import MODEL_FORMAT, Model, ModelCard
+from segshift.models.checkpoints import State, exact_misfit
+from segshift.models.segmenter import Segmenter
 from segshift.models.zoo import build_network
+
+# A single entry, because safetensors writes several in a different order each time.
+_METADATA_KEY = "segshift"
 
 
 def model_file(path: str | Path) -> Path:
@@ -22,20 +29,83 @@ def model_file(path: str | Path) -> Path:
     return file
 
 
+def is_model_file(path: Path) -> bool:
+    """Whether segshift wrote this file, going by its header."""
+    try:
+        _read_fields(path)
+    except InputError:
+        return False
+    return True
+
+
 def save_model(model: Model, path: Path) -> None:
+    """The same model always gives the same bytes."""
     state = {name: value.cpu().contiguous() for name, value in model.network.state_dict().items()}
+    fields = model.card.model_dump(mode="json")
+    metadata = json.dumps(fields | {"checksum": _checksum(fields, state)})
     with writing(path) as partial:
-        metadata = {"segshift": model.card.model_dump_json()}
-        partial.write_bytes(safetensors.torch.save(state, metadata))
+        partial.write_bytes(safetensors.torch.save(state, {_METADATA_KEY: metadata}))
 
 
 def load_model(path: str | Path) -> Model:
+    """From a run folder or a model file: on the CPU, in eval mode. Nothing is downloaded."""
     file = model_file(path)
-    with safetensors.safe_open(file, "pt") as stored:
-        fields = json.loads(stored.metadata()["segshift"])
+    fields = _read_fields(file)
     require_known_version(file, "model", fields.get("format_version"), MODEL_FORMAT)
+    checksum = fields.pop("checksum", None)
+    try:
+        state = safetensors.torch.load_file(file)
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise _damaged(file, error) from error
+    if checksum != _checksum(fields, state):
+        raise _damaged(file, "its checksum is wrong")
     card = parse_settings(ModelCard, fields, str(file))
+    try:
+        return Model(fill_network(card, state), card)
+    except InputError as error:
+        raise InputError(f"Cannot load {file}. {error}") from error
+
+
+def fill_network(card: ModelCard, state: State) -> Segmenter:
+    """The network that `card` describes, in eval mode, holding exactly `state`."""
+    description = card.network, len(card.classes), card.pixels.bands
     with torch.random.fork_rng(devices=[]):
-        network = build_network(card.network, len(card.classes), card.pixels.bands, "none")
-    network.load_state_dict(safetensors.torch.load_file(file))
-    return Model(network.eval(), card)
+        # A trial without memory, so that a small file cannot ask for a huge network.
+        with torch.device("meta"):
+            outline = build_network(*description, weights="none")
+        if reason := exact_misfit(outline, state):
+            raise InputError(f"It is not a working {card.network.name} network: {reason}.")
+        network = build_network(*description, weights="none")
+    network.load_state_dict(state, strict=False)
+    return network.eval()
+
+
+def _read_fields(file: Path) -> dict[str, Any]:
+    try:
+        with safetensors.safe_open(file, "pt") as stored:
+            fields = json.loads((stored.metadata() or {}).get(_METADATA_KEY, "null"))
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error}.") from error
+    except (safetensors.SafetensorError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{file} is damaged, or is not a segshift model ({error}). Copy it again or, if "
+            "another program wrote it, convert it with `segshift import`."
+        ) from error
+    if not isinstance(fields, dict):
+        raise InputError(
+            f"{file} is not a segshift model: it has weights but no card. Give a backbone's "
+            "weights with --weights, and convert a published checkpoint with `segshift import`."
+        )
+    return fields
+
+
+def _damaged(file: Path, cause: object) -> InputError:
+    return InputError(f"{file} is damaged: {cause}. Copy it again from where it was made.")
+
+
+def _checksum(fields: dict[str, Any], state: State) -> str:
+    total = hashlib.sha256(json.dumps(fields, sort_keys=True).encode())
+    for name, value in sorted(state.items()):
+        total.update(json.dumps([name, str(value.dtype), value.shape]).encode())
+        total.update(value.reshape(-1).view(torch.uint8).numpy().data)
+    return total.hexdigest()
