@@ -1,0 +1,51 @@
+"""What is wrong, and what is worth knowing, gathered so that all of it is told at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from segshift.core.errors import InputError
+
+_MOST_TOLD = 100
+
+
+class Finding(BaseModel):
+    file: str
+    message: str
+
+
+@dataclass
+class Findings:
+    problems: list[Finding] = field(default_factory=list)
+    """These stop a run."""
+    warnings: list[Finding] = field(default_factory=list)
+
+    def problem(self, file: Path, message: str) -> None:
+        self.problems.append(Finding(file=str(file), message=message))
+
+    def warn(self, file: Path, message: str) -> None:
+        self.warnings.append(Finding(file=str(file), message=message))
+
+    @contextmanager
+    def noting(self, file: Path) -> Iterator[None]:
+        """Note an InputError as a problem with `file`, and go on after the block."""
+        try:
+            yield
+        except InputError as error:
+            self.problem(file, str(error))
+
+    def raise_problems(self) -> None:
+        if len(self.problems) == 1:
+            raise InputError(self.problems[0].message)
+        if self.problems:
+            raise InputError(f"{len(self.problems)} problems in the data:\n{listed(self.problems)}")
+
+
+def listed(findings: list[Finding], most: int = _MOST_TOLD) -> str:
+    lines = [f"- {finding.message}" for finding in findings[:most]]
+    if len(findings) > most:
+        lines.append(f"- and {len(findings) - most} more, which `segshift check --json` lists.")
+    return "\n".join(lines)
