@@ -85,6 +85,10 @@ class ClassTable:
     def listed(self) -> set[int]:
         return {value for values in self.values.values() for value in values} | set(self.ignore)
 
+    def unlisted(self, values: Iterable[int]) -> set[int]:
+        missing = set(values) - self.listed
+        return missing & {0} if NONZERO in self.listed else missing
+
     def spelt(self, values: Iterable[int]) -> list[int | str]:
         return [spell(value, as_colour=self.in_colour) for value in values]
 

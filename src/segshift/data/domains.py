@@ -1,0 +1,197 @@
+"""Opening folders for training and scoring. Each is checked first, and all problems told at once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from segshift.core.classes import NONZERO, ClassTable, name_key
+from segshift.core.errors import InputError
+from segshift.core.progress import say
+from segshift.core.settings import ReadSettings
+from segshift.data.benchmarks import Role
+from segshift.data.class_tables import inferred_table, model_table, stated_table
+from segshift.data.decoding import read_pages
+from segshift.data.discovery import match_masks
+from segshift.data.findings import Findings, listed
+from segshift.data.folders import ImageFolder, LabelledFolder, Labels
+from segshift.data.joining import INFERRED, inspect_domains, read_test, table_to_join
+from segshift.data.labelling import Reading, read_masks
+from segshift.data.listing import list_pictures, require_folder
+from segshift.data.masks import MaskFile
+from segshift.data.scans import Scan, in_bands, pixel_format, scan_folder, size_mismatch, surveyed
+from segshift.data.survey import Pair
+
+_AS_STORED = ReadSettings()
+_MOST_WARNINGS = 8
+
+
+class Domains(NamedTuple):
+    source: LabelledFolder
+    target: ImageFolder | None
+    test: LabelledFolder | None
+
+
+def open_domains(
+    sources: Sequence[Path],
+    target: Path | None,
+    test: Path | None,
+    *,
+    classes: str | Path | None = None,
+    test_classes: str | Path | None = None,
+    read: ReadSettings = _AS_STORED,
+) -> Domains:
+    """The sources joined by class name, the target's images, and the test in the same classes."""
+    if not sources:
+        raise InputError("Give at least one source folder.")
+    found = inspect_domains(sources, target, test, classes, test_classes, read)
+    _conclude(found.findings, [*found.sources, *filter(None, [found.test])])
+    source = _labelled(found.sources, found.classes)
+    return Domains(
+        source,
+        _image_folder([found.target]) if found.target else None,
+        _labelled([found.test], found.classes) if found.test else None,
+    )
+
+
+def open_target(
+    path: str | Path, read: ReadSettings = _AS_STORED, bands: int | None = None
+) -> ImageFolder:
+    """A folder's images. No mask is opened."""
+    findings = Findings()
+    scan = _scan(Path(path), "target", read, bands, findings)
+    _conclude(findings, [])
+    return _image_folder([scan])
+
+
+def open_test(
+    path: str | Path,
+    classes: Sequence[str] | None,
+    *,
+    classes_file: str | Path | None = None,
+    read: ReadSettings = _AS_STORED,
+    bands: int | None = None,
+    source_values: Sequence[int | str] | None = None,
+    source_ignore: int | str | None = None,
+) -> LabelledFolder:
+    """A labelled folder whose indices follow `classes`, or its own classes if that is None."""
+    findings = Findings()
+    scan = _scan(Path(path), "test", read, bands, findings)
+    with findings.noting(scan.root):
+        if classes is None:
+            reading = _read_alone(scan, classes_file, findings)
+        else:
+            source = model_table(classes, source_values, source_ignore)
+            reading = read_test(scan, classes_file, classes, source, findings)
+    findings.raise_problems()
+    _conclude(findings, [reading])
+    return _labelled([reading], classes or reading.table.names)
+
+
+def open_written_labels(
+    labels_dir: str | Path, images: ImageFolder, classes: Sequence[str] | None = None
+) -> LabelledFolder:
+    """The masks that `predict` or `fuse` wrote for `images`, as those images' labels."""
+    root, findings = Path(labels_dir), Findings()
+    require_folder(root)
+    paths = {image.name: image.path for image in images.images}
+    masks, _ = match_masks(paths, list_pictures(root, findings), findings)
+    if not masks:
+        raise InputError(
+            f"{root} has no masks for the images in {images.root}, such as "
+            f"{images.images[0].name}.png. Give the folder that `predict` or `fuse` wrote for them."
+        )
+    pairs: list[Pair] = []
+    for image in (image for image in images.images if image.name in masks):
+        with findings.noting(masks[image.name]):
+            page = read_pages(masks[image.name])[0]
+            if mismatch := size_mismatch(image, page):
+                raise InputError(mismatch)
+            pairs.append((image, MaskFile(page)))
+    scan = surveyed(root, pairs, findings, masks_only=True)
+    findings.raise_problems()
+    if classes is None:
+        reading = _read_alone(scan, None, findings)
+    else:
+        source = model_table(classes, None, None)
+        table, origin = table_to_join(scan, None, classes, source, findings)
+        reading = read_masks(scan, table, origin, classes, findings)
+    _conclude(findings, [])
+    return replace(_labelled([reading], classes or reading.table.names), folder=images)
+
+
+def _scan(
+    root: Path, role: Role, read: ReadSettings, bands: int | None, findings: Findings
+) -> Scan:
+    scan = scan_folder(root, role, read, findings)
+    if scan is None:
+        findings.raise_problems()
+    assert scan is not None
+    return in_bands(scan, bands)
+
+
+def _read_alone(scan: Scan, given: str | Path | None, findings: Findings) -> Reading:
+    table, origin = stated_table(scan, given) or (inferred_table(scan), INFERRED)
+    return read_masks(scan, table, origin, table.names, findings)
+
+
+def _conclude(findings: Findings, readings: list[Reading]) -> None:
+    findings.raise_problems()
+    for reading in readings:
+        say(f"{reading.scan.root} is read with {reading.origin}: {_meanings(reading.table)}")
+    if findings.warnings:
+        say(listed(findings.warnings, _MOST_WARNINGS))
+
+
+def _meanings(table: ClassTable) -> str:
+    entries = [*table.values.items(), *([("ignored", table.ignore)] if table.ignore else [])]
+    return "; ".join(
+        f"{', '.join(map(str, table.spelt(values[:8])))}{', …' * (len(values) > 8)} → {name}"
+        for name, values in entries
+    )
+
+
+def _image_folder(scans: list[Scan]) -> ImageFolder:
+    images = [
+        replace(image, name=f"source-{number}/{image.name}") if len(scans) > 1 else image
+        for number, scan in enumerate(scans, 1)
+        for image in scan.images
+    ]
+    return ImageFolder(scans[0].root, tuple(images), pixel_format(scans))
+
+
+def _labelled(readings: list[Reading], classes: Sequence[str]) -> LabelledFolder:
+    scans = [reading.scan for reading in readings]
+    labels = [
+        Labels(mask, reading.labeller, survey.has_holes)
+        for reading in readings
+        for mask, survey in zip(reading.scan.masks, reading.scan.surveys, strict=True)
+    ]
+    subsets = {
+        title: names
+        for scan in scans
+        for title, names in (scan.benchmark.subsets if scan.benchmark else {}).items()
+        if set(names) <= set(classes)
+    }
+    table = readings[0].table
+    return LabelledFolder(
+        _image_folder(scans),
+        tuple(classes),
+        np.concatenate([reading.class_pixels for reading in readings]),
+        labels,
+        _first_values(table, classes),
+        table.spelt(table.ignore)[0] if table.ignore and table.ignore[0] != NONZERO else None,
+        subsets,
+    )
+
+
+def _first_values(table: ClassTable, classes: Sequence[str]) -> tuple[int | str, ...] | None:
+    """One value for each class, unless the table lacks some of them."""
+    spare = next(value for value in range(1, NONZERO) if value not in table.listed)
+    first = {name_key(name): values[0] for name, values in table.values.items()}
+    if not all(name_key(name) in first for name in classes):
+        return None
+    values = (first[name_key(name)] for name in classes)
+    return tuple(table.spelt(spare if value == NONZERO else value for value in values))

@@ -1,0 +1,91 @@
+"""Checked folders, as the rest of segshift sees them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from segshift.core.files import digest, stamp
+from segshift.core.limits import IGNORE
+from segshift.core.pixels import PixelFormat
+from segshift.data.labelling import Labeller
+from segshift.data.masks import MaskFile
+from segshift.data.rasters import ImageFile, Window
+
+
+@dataclass(frozen=True)
+class ImageFolder:
+    """Images alone: it has no labels and no way to them."""
+
+    root: Path
+    images: tuple[ImageFile, ...]
+    pixels: PixelFormat
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes when the files, or the way that they are read, change."""
+        how = [(image.name, len(image.pages), image.chosen) for image in self.images]
+        return digest([stamp(image.path for image in self.images), how, self.pixels.model_dump()])
+
+    def subset(self, indices: Iterable[int]) -> Self:
+        return replace(self, images=tuple(self.images[index] for index in indices))
+
+
+class Labels(NamedTuple):
+    """Where one image's labels are, and how they are read."""
+
+    mask: MaskFile
+    labeller: Labeller
+    image_has_holes: bool
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledFolder:
+    folder: ImageFolder
+    classes: tuple[str, ...]
+    class_pixels: np.ndarray
+    """N×C: each image's pixels of each class."""
+    labels: Sequence[Labels]
+    source_values: tuple[int | str, ...] | None = None
+    """For each class, the number or "#rrggbb" that the masks use for it."""
+    source_ignore: int | str | None = None
+    class_subsets: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Sets of classes that a benchmark's scores are also averaged over."""
+
+    def __len__(self) -> int:
+        return len(self.folder)
+
+    def read_labels(self, index: int, window: Window | None = None) -> np.ndarray:
+        """H×W class indices; IGNORE where there is no class or the image has no data."""
+        mask, labeller, image_has_holes = self.labels[index]
+        labels = labeller.read(mask, window)
+        valid = self.folder.images[index].read(window).valid if image_has_holes else None
+        if valid is not None:
+            labels[~valid] = IGNORE
+        return labels
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes when the images, the masks or the way that either is read change."""
+        masks = [labels.mask for labels in self.labels]
+        files = [mask.path for mask in masks] + sorted(
+            {m.colour_file for m in masks if m.colour_file}
+        )
+        labellers = {id(labels.labeller): labels.labeller for labels in self.labels}.values()
+        how = [(sorted(labeller.indices.items()), labeller.by_colour) for labeller in labellers]
+        return digest([self.folder.stamp, stamp(files), self.classes, how])
+
+    def subset(self, indices: Iterable[int]) -> Self:
+        chosen = list(indices)
+        return replace(
+            self,
+            folder=self.folder.subset(chosen),
+            class_pixels=self.class_pixels[chosen],
+            labels=[self.labels[index] for index in chosen],
+        )

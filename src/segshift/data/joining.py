@@ -1,0 +1,227 @@
+"""Bringing domains to one set of classes and bands."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from segshift.core.classes import CLASSES_FILE, ClassTable, name_key
+from segshift.core.errors import InputError
+from segshift.core.limits import MAX_CLASSES
+from segshift.core.settings import ReadSettings
+from segshift.data.class_tables import (
+    borrowed_table,
+    has_inferred_names,
+    inferred_table,
+    stated_table,
+)
+from segshift.data.findings import Findings
+from segshift.data.labelling import Reading, note_absent, read_masks
+from segshift.data.scans import Scan, in_bands, scan_folder, shared_bands
+
+INFERRED = "the classes inferred from the masks"
+_BORROWED = "the source's values"
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """All that was learnt of the folders. A part is missing where a problem stopped it."""
+
+    classes: tuple[str, ...]
+    sources: list[Reading]
+    target: Scan | None
+    test: Reading | None
+    findings: Findings
+
+
+def inspect_domains(
+    sources: Sequence[Path],
+    target: Path | None,
+    test: Path | None,
+    classes: str | Path | None,
+    test_classes: str | Path | None,
+    read: ReadSettings,
+) -> Inspection:
+    findings = Findings()
+    scans = [s for root in sources if (s := scan_folder(Path(root), "source", read, findings))]
+    target_scan = scan_folder(Path(target), "target", read, findings) if target else None
+    test_scan = scan_folder(Path(test), "test", read, findings) if test else None
+    if scans:
+        training = [*scans, *filter(None, [target_scan])]
+        counts = {scan.bands for scan in training}
+        bands = shared_bands(counts) if counts == {1, 3} else scans[0].bands
+        scans = [_with_source_bands(scan, bands, findings) for scan in scans]
+        target_scan = target_scan and _with_source_bands(target_scan, bands, findings)
+        test_scan = test_scan and _with_source_bands(test_scan, bands, findings)
+        for scan in scans[1:]:
+            _require_same_type(scan, scans[0], findings)
+        if test_scan:
+            _require_same_type(test_scan, target_scan or scans[0], findings)
+
+    names, readings = _read_sources(scans, classes, findings)
+    test_reading = None
+    if test_scan and readings:
+        with findings.noting(test_scan.root):
+            test_reading = read_test(test_scan, test_classes, names, readings[0].table, findings)
+    if test_scan:
+        _note_duplicates(test_scan, [*scans, *filter(None, [target_scan])], findings)
+    return Inspection(names, readings, target_scan, test_reading, findings)
+
+
+def _with_source_bands(scan: Scan, bands: int, findings: Findings) -> Scan:
+    if scan.bands == bands:
+        return scan
+    if {scan.bands, bands} == {1, 3}:
+        kinds = {1: "grey", 3: "RGB"}
+        findings.warn(
+            scan.root,
+            f"The images in {scan.root} are {kinds[scan.bands]}, and are read as {kinds[bands]} "
+            "to have the same bands as the others.",
+        )
+        return in_bands(scan, bands)
+    findings.problem(
+        scan.root,
+        f"The images in {scan.root} have {scan.bands} bands, and the source's have {bands}. "
+        "Choose the bands that they share, as in --set read.bands=[1,2,3].",
+    )
+    return scan
+
+
+def _require_same_type(scan: Scan, like: Scan, findings: Findings) -> None:
+    found, wanted = scan.images[0].dtype, like.images[0].dtype
+    if found != wanted:
+        findings.problem(
+            scan.root,
+            f"The images in {scan.root} are {found} and those in {like.root} are {wanted}, "
+            "but the two must share a scale. Save them with one type.",
+        )
+
+
+def _read_sources(
+    scans: list[Scan], given: str | Path | None, findings: Findings
+) -> tuple[tuple[str, ...], list[Reading]]:
+    tables = _source_tables(scans, given, findings)
+    names: dict[str, str] = {}
+    for _, table, _ in tables:
+        names |= {name_key(name): name for name in table.names if name_key(name) not in names}
+    classes = tuple(names.values())
+    if len(classes) > MAX_CLASSES:
+        root = scans[0].root
+        findings.problem(
+            root, f"The sources have over {MAX_CLASSES} classes, the limit. Merge some."
+        )
+        return (), []
+    readings = []
+    for scan, table, origin in tables:
+        with findings.noting(scan.root):
+            readings.append(read_masks(scan, table, origin, classes, findings))
+    if readings:
+        note_absent(readings, classes, findings)
+    return classes, readings
+
+
+def _source_tables(
+    scans: list[Scan], given: str | Path | None, findings: Findings
+) -> list[tuple[Scan, ClassTable, str]]:
+    """A source with no table borrows the first stated one, or else the fullest inferred one."""
+    tables: dict[int, tuple[ClassTable, str]] = {}
+    bare = []
+    for index, scan in enumerate(scans):
+        with findings.noting(scan.root):
+            if stated := stated_table(scan, given):
+                tables[index] = stated
+            else:
+                bare.append(index)
+    if len(bare) == len(scans):
+        inferred = {}
+        for index in bare:
+            with findings.noting(scans[index].root):
+                inferred[index] = inferred_table(scans[index])
+        if inferred:
+            fullest = max(inferred, key=lambda index: len(inferred[index].values))
+            tables[fullest] = inferred[fullest], INFERRED
+            bare = [index for index in inferred if index != fullest]
+    if tables:
+        lender, _ = next(iter(tables.values()))
+        for index in bare:
+            with findings.noting(scans[index].root):
+                tables[index] = borrowed_table(scans[index], lender), _BORROWED
+    return [(scans[index], *tables[index]) for index in sorted(tables)]
+
+
+def read_test(
+    scan: Scan,
+    given: str | Path | None,
+    classes: Sequence[str],
+    source: ClassTable,
+    findings: Findings,
+) -> Reading:
+    """The folder's masks as indices into `classes`, whose values in the source are `source`."""
+    table, origin = table_to_join(scan, given, classes, source, findings)
+    reading = read_masks(scan, table, origin, classes, findings)
+    note_absent([reading], classes, findings)
+    return reading
+
+
+def table_to_join(
+    scan: Scan,
+    given: str | Path | None,
+    classes: Sequence[str],
+    source: ClassTable,
+    findings: Findings,
+) -> tuple[ClassTable, str]:
+    stated = stated_table(scan, given)
+    if stated is None:
+        return borrowed_table(scan, source), _BORROWED
+    table, origin = stated
+    ours, theirs = ({name_key(name): name for name in names} for names in (classes, table.names))
+    extra = [name for key, name in theirs.items() if key not in ours]
+    lacking = [key for key in ours if key not in theirs]
+    if extra and has_inferred_names(classes):
+        return _named_by_value(table, origin, source), origin
+    for name in extra:
+        if alike := difflib.get_close_matches(name_key(name), lacking, n=1, cutoff=0.85):
+            raise InputError(
+                f"'{name}' in {origin} is not one of the model's classes, but "
+                f"'{ours[alike[0]]}' is. Spell them alike, or list its values under 'ignore'."
+            )
+    if len(ours) - len(lacking) < min(2, len(ours), len(theirs)):
+        raise InputError(_unjoinable(table, origin, classes))
+    if extra:
+        findings.warn(
+            scan.root,
+            f"The model has no class for {', '.join(extra)}: those pixels of {scan.root} are "
+            "left out of the scores.",
+        )
+    return table, origin
+
+
+def _named_by_value(table: ClassTable, origin: str, source: ClassTable) -> ClassTable:
+    """Inferred classes have no names of their own, so equal values are all that can join them."""
+    names = {values: name for name, values in source.values.items()}
+    if set(table.values.values()) != set(names):
+        raise InputError(_unjoinable(table, origin, source.names))
+    return replace(table, values={names[values]: values for values in table.values.values()})
+
+
+def _unjoinable(table: ClassTable, origin: str, classes: Sequence[str]) -> str:
+    return (
+        f"The classes in {origin} ({', '.join(table.names)}) are not the model's "
+        f"({', '.join(classes)}). Domains are joined by class name: give each a {CLASSES_FILE} "
+        "with the same names."
+    )
+
+
+def _note_duplicates(test: Scan, training: list[Scan], findings: Findings) -> None:
+    seen = {
+        survey.fingerprint: image.path
+        for scan in training
+        for image, survey in zip(scan.images, scan.surveys, strict=True)
+    }
+    for image, survey in zip(test.images, test.surveys, strict=True):
+        if survey.fingerprint in seen:
+            findings.warn(
+                image.path,
+                f"The test image {image.path} duplicates the training image "
+                f"{seen[survey.fingerprint]}, which can flatter the scores.",
+            )
