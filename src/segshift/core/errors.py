@@ -11,6 +11,10 @@ class InputError(Exception):
     """Something is wrong with what the user gave. The message names the file, cause and cure."""
 
 
+class TrainingError(Exception):
+    """The input was sound, but training could not go on."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known name, or nothing if none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1)

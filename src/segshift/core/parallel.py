@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
+def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Generator[R]:
     """Like `map`, holding at most one unread result a thread. Decoders release the GIL."""
     threads = threads or min(os.cpu_count() or 1, 16)
     with ThreadPoolExecutor(threads) as pool:

@@ -22,6 +22,7 @@ def _unfold(inputs: int, outputs: int) -> nn.Sequential:
 
 class Dinov2(Segmenter):
     backbone: Any
+    backbone_rate = 0.03
 
     def __init__(
         self, settings: NetworkSettings, num_classes: int, bands: int, weights: Weights

@@ -28,6 +28,8 @@ class Segmenter(nn.Module):
     mean: Tensor
     std: Tensor
     align_corners = False
+    backbone_rate = 1.0
+    """The backbone's usual learning rate, as a multiple of the head's."""
 
     def __init__(self, num_classes: int, bands: int) -> None:
         super().__init__()

@@ -1,0 +1,82 @@
+"""Putting a method, a network and images together into a step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from segshift.data.folders import ImageFolder, LabelledFolder
+from segshift.methods.base import Context, Method, MethodConfig
+from segshift.models.segmenter import Segmenter
+from segshift.ops.losses import frequency_weights
+from segshift.training.bank import Bank
+from segshift.training.feed import Feed
+from segshift.training.settings import SpeedSettings, TrainSettings
+from segshift.training.step import Step
+
+_GIB = 2**30
+_CPU_CACHE_GIB = 0.25
+
+
+@dataclass(frozen=True)
+class Material:
+    """The images that a training may see, and the factors that bring them to the working scale."""
+
+    source: LabelledFolder | None
+    target: ImageFolder | None
+    pseudo_labelled: LabelledFolder | None = None
+    source_scale: float = 1.0
+    target_scale: float = 1.0
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed new weights, and give the caller's random state back afterwards."""
+    cuda = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(cuda), torch.cuda.device(device if cuda else None):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def assemble(
+    kind: type[Method],
+    config: MethodConfig,
+    network: Segmenter,
+    material: Material,
+    settings: TrainSettings,
+    speed: SpeedSettings,
+    device: torch.device,
+    seed: int,
+) -> Step:
+    """A method is handed only what it needs: `source-only` is never given a target pixel."""
+    assert settings.steps is not None
+    needs = kind.needs(config)
+    source = material.source if "source" in needs else None
+    pseudo_labelled = material.pseudo_labelled if "pseudo-labels" in needs else None
+    uses_target = "target" in needs or settings.augment.match_histogram
+    target = pseudo_labelled or (material.target if uses_target else None)
+
+    def bank(images: ImageFolder | LabelledFolder | None, scale: float) -> Bank | None:
+        allowance = _memory_allowance(speed, device)
+        return (
+            Bank(images, scale, device, allowance, speed.disk_cache_gib * _GIB) if images else None
+        )
+
+    def class_weights(labelled: LabelledFolder | None) -> torch.Tensor:
+        if labelled is None:
+            return torch.ones(network.num_classes)
+        pixels = torch.from_numpy(labelled.class_pixels.sum(0))
+        return frequency_weights(pixels, settings.class_weight_power)
+
+    context = Context(settings.steps, class_weights(source), class_weights(pseudo_labelled))
+    banks = bank(source, material.source_scale), bank(target, material.target_scale)
+    return Step(kind(config, network, context), Feed(*banks, settings, seed), settings, speed)
+
+
+def _memory_allowance(speed: SpeedSettings, device: torch.device) -> float:
+    if speed.memory_cache_gib is not None:
+        return speed.memory_cache_gib * _GIB
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory / 8
+    return _CPU_CACHE_GIB * _GIB

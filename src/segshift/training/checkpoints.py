@@ -1,0 +1,50 @@
+"""The last two checkpoints of a training, in files that cannot hold code."""
+
+import zlib
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from segshift.core.files import writing
+from segshift.core.progress import say
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("checkpoint-*.safetensors"), reverse=True)
+
+
+def _checksum(state: dict[str, Tensor]) -> str:
+    total = 0
+    for name in sorted(state):
+        total = zlib.crc32(state[name].numpy().tobytes(), zlib.crc32(name.encode(), total))
+    return str(total)
+
+
+def save_checkpoint(folder: Path, steps_done: int, state: dict[str, Tensor]) -> None:
+    on_host = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    with writing(folder / f"checkpoint-{steps_done:09}.safetensors") as partial:
+        partial.write_bytes(safetensors.torch.save(on_host, {"crc32": _checksum(on_host)}))
+    for old in _newest_first(folder)[2:]:
+        old.unlink()
+
+
+def load_checkpoint(folder: Path) -> tuple[int, dict[str, Tensor] | None]:
+    """The steps done and the state of the newest whole checkpoint; 0 and None without one."""
+    for path in _newest_first(folder):
+        try:
+            with safetensors.safe_open(path, "pt") as stored:
+                state = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+                if (stored.metadata() or {}).get("crc32") == _checksum(state):
+                    return int(path.stem.partition("-")[2]), state
+        except safetensors.SafetensorError:
+            pass
+        say(f"{path} is damaged; going back to before it.")
+        path.unlink()
+    return 0, None
+
+
+def remove_checkpoints(folder: Path) -> None:
+    for path in _newest_first(folder):
+        path.unlink()

@@ -1,0 +1,85 @@
+"""Batches for the trainer. What a step draws depends only on the seed and the step's number."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from segshift.core.parallel import map_ahead
+from segshift.methods.base import Batch
+from segshift.ops.draws import coin
+from segshift.ops.photometric import match_histograms, vary_appearance
+from segshift.training.bank import Bank
+from segshift.training.crops import Crops, Cutout
+from segshift.training.settings import TrainSettings
+
+
+class Feed:
+    def __init__(
+        self, source: Bank | None, target: Bank | None, settings: TrainSettings, seed: int
+    ) -> None:
+        assert settings.crop is not None
+        self.crop = settings.crop[::-1]
+        self.source = source and Crops(source, settings, self.crop)
+        self.target = target and Crops(target, settings, self.crop)
+        self.domains = [crops for crops in (self.source, self.target) if crops]
+        self.device = self.domains[0].bank.device
+        self.augment, self.seed = settings.augment, seed
+        self._ahead: Generator[list[list[Cutout]]] | None = None
+        self._next = -1
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """On leaving, stop the threads that fetch ahead and drop the decoded images."""
+        try:
+            yield
+        finally:
+            self._stop()
+            for crops in self.domains:
+                crops.bank.close()
+
+    def load(self, number: int) -> None:
+        """Fill the buffers for a step, and seed what it will draw on the device."""
+        if self._ahead is None or number != self._next:
+            self._stop()
+            self._ahead = map_ahead(self._choose, itertools.count(number))
+        self._next = number + 1
+        for crops, cutouts in zip(self.domains, next(self._ahead), strict=True):
+            crops.carry(cutouts)
+        seed_device(self.device, int(np.random.default_rng([self.seed, number]).integers(2**63)))
+
+    def _choose(self, number: int) -> list[list[Cutout]]:
+        return [
+            crops.choose(np.random.default_rng([self.seed, number, 1 + domain]))
+            for domain, crops in enumerate(self.domains)
+        ]
+
+    def _stop(self) -> None:
+        if self._ahead is not None:
+            self._ahead.close()
+            self._ahead = None
+
+    def batch(self, layout: torch.memory_format) -> Batch:
+        """The loaded crops, augmented."""
+        drawn = [crops.resample() for crops in self.domains]
+        nothing = tuple(tensor[:0] for tensor in drawn[0])
+        source, labels, source_valid = drawn[0] if self.source else nothing
+        target, pseudo_labels, target_valid = drawn[-1] if self.target else nothing
+        if self.source and self.target and self.augment.match_histogram:
+            matched = match_histograms(source, self.source.histograms, self.target.histograms)
+            source = torch.where(coin(source, self.augment.match_histogram), matched, source)
+        if self.source:
+            source = vary_appearance(source, self.augment)
+        source, target = (images.contiguous(memory_format=layout) for images in (source, target))
+        return Batch(source, labels, source_valid, target, target_valid, pseudo_labels)
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)

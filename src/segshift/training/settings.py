@@ -1,0 +1,103 @@
+"""How a network is trained, and how fast."""
+
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from segshift.core.settings import Settings
+from segshift.ops.photometric import Appearance
+
+
+def _as_size(given: Any) -> Any:
+    if isinstance(given, int | str):
+        width, _, height = str(given).lower().replace("×", "x").partition("x")
+        return width, height or width
+    return given
+
+
+Side = Annotated[int, Field(ge=16, le=8192)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_as_size)]
+"""Width and height; also typed as `512` or `512x256`."""
+
+
+class Augment(Appearance):
+    """The geometry applies to both domains; the appearance to the source alone."""
+
+    scale: tuple[float, float] = (0.75, 1.33)
+    """The range of the random enlargement."""
+    random_crop: bool = True
+    """Cut crops anywhere, not at the centre."""
+    flip: bool = True
+    """Mirror half the crops from left to right."""
+    turns: bool = False
+    """Turn crops by random quarter turns, for scenes with no "up". Needs square crops."""
+    match_histogram: float = Field(0.0, ge=0, le=1)
+    """Chance that a source image takes the histogram of a target image."""
+
+    @model_validator(mode="after")
+    def _require_a_range(self) -> Self:
+        if not 0.1 <= self.scale[0] <= self.scale[1] <= 10:
+            raise ValueError("scale must be a low and a high factor, from 0.1 to 10")
+        return self
+
+
+class TrainSettings(Settings):
+    steps: int | None = Field(None, ge=1)
+    """Optimiser steps. Left out, they come from `--steps` or the budget."""
+    batch: int = Field(4, ge=1, le=4096)
+    """Crops a step from each domain."""
+    crop: Size | None = None
+    """Width and height of the crops. Left out, it suits the images and the device."""
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    """SGD has a momentum of 0.9."""
+    nesterov: bool = False
+    """Nesterov momentum, for SGD."""
+    lr: float = Field(1e-3, gt=0)
+    """Peak learning rate of the head."""
+    backbone_lr: float | None = Field(None, ge=0)
+    """Peak learning rate of the backbone's last layer. Left out, it suits the network."""
+    layer_decay: float = Field(1.0, gt=0, le=1)
+    """Each layer of a transformer learns at this multiple of the next one's rate."""
+    frozen_share: float = Field(0.0, ge=0, le=1)
+    """The share of a transformer's layers, from the input on, that do not learn."""
+    weight_decay: float = Field(0.01, ge=0)
+    """With AdamW, biases and norms are spared."""
+    warmup: float = Field(0.05, ge=0, lt=1)
+    """The share of steps over which the rate rises from 0."""
+    decay_power: float = Field(0.9, ge=0)
+    """The rate falls as (1 − t/T) to this power; 0 keeps it constant."""
+    clip: float | None = Field(None, gt=0)
+    """The largest gradient norm."""
+    batch_norm: Literal["train", "fixed-affine", "frozen"] = "train"
+    """`fixed-affine` fixes the backbone's scales and shifts; `frozen` its statistics too."""
+    rare_class_sampling: float = Field(0.5, ge=0, le=1)
+    """The share of labelled crops that are cut around a class drawn in favour of rare ones."""
+    class_weight_power: float = Field(0.3, ge=0, le=1)
+    """Losses weigh each class by its frequency to minus this power."""
+    augment: Augment = Augment()
+
+
+class SpeedSettings(Settings):
+    """Settings of execution. They may change when a run is resumed."""
+
+    plain: bool = False
+    """Turn every speed-up off: float32, default memory layout and optimisers, no CUDA graph."""
+    split: int = Field(1, ge=1)
+    """Take each batch in this many parts. It rises by itself when the card runs out of memory."""
+    memory_cache_gib: float | None = Field(None, ge=0)
+    """Decoded images kept on the device, for each domain: 0.25 on a CPU, an eighth of a card."""
+    disk_cache_gib: float = Field(16.0, ge=0)
+    """Decoded images kept in a temporary file, for each domain. The rest are decoded as needed."""
+    checkpoint_seconds: float = Field(60.0, ge=0)
+    """Time between checkpoints."""
+    test_points: int = Field(4, ge=0)
+    """How often the student and the baseline are scored on the test folder while they train."""
+    tensorboard: bool = False
+    """Also log to TensorBoard, under each stage's folder. Needs the `tensorboard` extra."""
+
+    @model_validator(mode="after")
+    def _require_the_extra(self) -> Self:
+        if self.tensorboard and not find_spec("tensorboard"):
+            raise ValueError("TensorBoard is not installed. Run: pip install tensorboard")
+        return self

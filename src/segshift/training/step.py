@@ -1,0 +1,123 @@
+"""One training step, from raw crops to updated weights. The same function serves every device."""
+
+from dataclasses import fields
+
+import torch
+from torch import Tensor
+
+from segshift.core.devices import autocast, fast_dtype
+from segshift.methods.base import Batch, Method, StepOutput, TeacherMethod
+from segshift.training.feed import Feed
+from segshift.training.optimiser import Optimisers, freeze, rate_factor
+from segshift.training.settings import SpeedSettings, TrainSettings
+
+_FP16_START_SCALE = 2.0**14
+_FP16_GROWTH = 2 ** (1 / 1000)
+
+
+class Step:
+    """`prepare` fills fixed buffers from the host; calling the step then reads nothing back."""
+
+    def __init__(
+        self, method: Method, feed: Feed, settings: TrainSettings, speed: SpeedSettings
+    ) -> None:
+        self.device = device = feed.device
+        self.method, self.feed, self.settings, self.parts = method, feed, settings, speed.split
+        self.dtype = torch.float32 if speed.plain else fast_dtype(device)
+        tuned = not speed.plain and device.type != "mps"
+        self.layout = torch.channels_last if tuned else torch.contiguous_format
+        method.to(device, memory_format=self.layout).train()  # type: ignore[call-overload]
+        freeze(method.student, settings)
+        self.optimisers = Optimisers(method, settings, fused=tuned)
+
+        self.number = torch.zeros((), device=device)
+        self.skipped = torch.zeros((), device=device)
+        self.skipped_in_a_row = torch.zeros((), device=device)
+        self.loss_scale = torch.full((), _FP16_START_SCALE, device=device)
+        # Never empty, even without BatchNorm: the class weights are among them.
+        self.statistics = [b for b in method.buffers() if b.is_floating_point() and b.ndim == 1]
+        self.averages: list[Tensor] = []
+        self.averaged: list[Tensor] = []
+        if isinstance(method, TeacherMethod):
+            method.teacher.eval()
+            self.averages = _floats(method.teacher, like=method.student)
+            self.averaged = _floats(method.student, like=method.student)
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that training changes. Restore them in place."""
+        own = {name: getattr(self, name) for name in ("skipped", "skipped_in_a_row", "loss_scale")}
+        return self.method.state_dict() | self.optimisers.state | own
+
+    def restore(self, stored: dict[str, Tensor]) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(stored[name])
+
+    def prepare(self, number: int) -> None:
+        self.number.fill_(number)
+        self.optimisers.set_rate(rate_factor(number, self.method.steps, self.settings))
+        self.feed.load(number)
+
+    def __call__(self) -> StepOutput:
+        statistics = torch.cat(self.statistics)
+        self.optimisers.zero_grad()
+        parts = _split(self.feed.batch(self.layout), min(self.parts, self.settings.batch))
+        outputs = [self._backward(part, share) for part, share in parts]
+
+        with torch.no_grad():
+            norm = torch.nn.utils.get_total_norm(self.optimisers.gradients(), foreach=None)
+            updated = torch.cat(self.statistics)
+            losses = {name: sum(o.losses[name] for o in outputs) for name in outputs[0].losses}
+            sound = (norm + updated.sum() + sum(losses.values())).isfinite()
+            self.optimisers.step(sound, self._divisor(norm))
+            # A bad forward pass has already spoilt BatchNorm's statistics.
+            kept = torch.where(sound, updated, statistics)
+            torch._foreach_copy_(self.statistics, kept.split([len(s) for s in self.statistics]))
+            self._update_teacher(sound)
+            self.skipped += ~sound
+            self.skipped_in_a_row.add_(1).mul_(~sound)
+            if self.dtype == torch.float16:
+                self.loss_scale *= torch.where(sound, _FP16_GROWTH, 0.5)
+        return StepOutput(losses, outputs[0].metrics, outputs[0].maps)  # type: ignore[arg-type]
+
+    def _backward(self, batch: Batch, share: float) -> StepOutput:
+        with autocast(self.device, self.dtype):
+            output = self.method(batch, self.number)
+        total = torch.stack(list(output.losses.values())).sum() * share
+        (total * self.loss_scale if self.dtype == torch.float16 else total).backward()
+        return StepOutput(
+            {name: loss.detach() * share for name, loss in output.losses.items()},
+            {name: metric.detach() for name, metric in output.metrics.items()},
+            {"image": batch.target, **output.maps} if output.maps else {},
+        )
+
+    def _divisor(self, norm: Tensor) -> Tensor | None:
+        """What undoes the loss scale and clips the gradient, in one division."""
+        scale = self.loss_scale if self.dtype == torch.float16 else None
+        if self.settings.clip is None:
+            return scale
+        return (norm / self.settings.clip).clamp(
+            min=torch.ones_like(norm) if scale is None else scale
+        )
+
+    def _update_teacher(self, sound: Tensor) -> None:
+        if self.averages:
+            # A plain average at first, so that the random start is soon forgotten.
+            pull = (1 / (self.number + 1)).clamp(min=1 - self.method.config.ema_decay) * sound
+            gaps = torch._foreach_sub(self.averaged, self.averages)
+            torch._foreach_mul_(gaps, pull)
+            torch._foreach_add_(self.averages, gaps)
+
+
+def _floats(network: torch.nn.Module, like: torch.nn.Module) -> list[Tensor]:
+    """The parameters that `like` trains, and the statistics."""
+    pairs = zip(network.parameters(), like.parameters(), strict=True)
+    trained: list[Tensor] = [parameter for parameter, twin in pairs if twin.requires_grad]
+    return trained + [buffer for buffer in network.buffers() if buffer.is_floating_point()]
+
+
+def _split(batch: Batch, parts: int) -> list[tuple[Batch, float]]:
+    """The batch in nearly equal parts, each with its share of the whole."""
+    pieces = [getattr(batch, field.name).tensor_split(parts) for field in fields(batch)]
+    split = [Batch(*part) for part in zip(*pieces, strict=True)]
+    whole = len(batch.source) + len(batch.target)
+    return [(part, (len(part.source) + len(part.target)) / whole) for part in split]
