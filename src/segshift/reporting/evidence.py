@@ -1,0 +1,77 @@
+"""The parts of a report that come from running the run's models on its images."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from segshift.core.devices import choose_device
+from segshift.data.domains import open_target, open_test
+from segshift.data.folders import ImageFolder, LabelledFolder
+from segshift.inference.predictor import Predictor, load_predictor
+from segshift.models.card import ModelCard
+from segshift.models.storage import load_model
+from segshift.reporting.gallery import Gallery, build_gallery
+from segshift.reporting.measures import small_models
+from segshift.reporting.omissions import Omissions
+from segshift.reporting.summary import Inputs, ModelSummary, Summary
+from segshift.reporting.trials import MAX_TEACHERS, Strip, Trials
+
+
+@dataclass
+class Evidence:
+    gallery: Gallery | None = None
+    trials: Trials | None = None
+    strips: list[Strip] = field(default_factory=list)
+
+
+def gather_evidence(run: Path, summary: Summary, device: str, omissions: Omissions) -> Evidence:
+    device = str(choose_device(device))  # a wrong name is an error, not an omission
+
+    def load(model: ModelSummary) -> Predictor | None:
+        with omissions.attempt(f"The pictures and speed of {model.name}"):
+            # From the weights, even beside an ONNX file, so that all are timed alike.
+            return load_predictor(load_model(run / model.folder), device)
+        return None
+
+    small = small_models(summary)
+    predictors = {title: loaded for title, model in small.items() if (loaded := load(model))}
+    teachers = summary.teachers[:MAX_TEACHERS]
+    leading = next(reversed(predictors.values()) if predictors else map(load, teachers), None)
+    if leading is None:
+        return Evidence()
+
+    evidence, card = Evidence(), leading.card
+    target, test = _open_inputs(summary.inputs, card, omissions)
+    if predictors and (shown := test or target):
+        with omissions.attempt("The example images"):
+            evidence.gallery = build_gallery(summary, predictors, shown)
+    with omissions.attempt("The speeds and the teachers' labels"):
+        trials = Trials(summary, card, target or (test.folder if test else None))
+        for title, predictor in predictors.items():
+            trials.run(small[title], predictor)
+        for teacher in teachers:
+            if loaded := load(teacher):
+                trials.run(teacher, loaded)
+        evidence.trials = trials
+        evidence.strips = trials.strips(run, omissions) if target else []
+    return evidence
+
+
+def _open_inputs(
+    inputs: Inputs, card: ModelCard, omissions: Omissions
+) -> tuple[ImageFolder | None, LabelledFolder | None]:
+    target = test = None
+    if inputs.target:
+        with omissions.attempt("Pictures of the target images"):
+            target = open_target(Path(inputs.target), card.read, card.pixels.bands)
+    if inputs.test:
+        with omissions.attempt("Pictures of the test images"):
+            test = open_test(
+                Path(inputs.test),
+                card.classes,
+                classes_file=inputs.test_classes,
+                read=card.read,
+                bands=card.pixels.bands,
+                source_values=card.source_values,
+                source_ignore=card.source_ignore,
+            )
+    return target, test

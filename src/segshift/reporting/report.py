@@ -1,0 +1,55 @@
+"""report.html: what a run found, in one file that can be forwarded."""
+
+from pathlib import Path
+
+from segshift.core.palette import class_colours
+from segshift.core.progress import say
+from segshift.reporting.class_tables import class_scores, class_shares, confusion_table
+from segshift.reporting.evidence import gather_evidence
+from segshift.reporting.measures import gain, measure_of, small_models
+from segshift.reporting.omissions import Omissions
+from segshift.reporting.page import write_page
+from segshift.reporting.stages import read_stages
+from segshift.reporting.summary import read_summary
+from segshift.reporting.sweep import SWEEP_FILE, read_sweep, write_sweep_page
+from segshift.reporting.tradeoffs import contenders, tradeoff_charts
+from segshift.reporting.verdict import opening
+
+
+def write_report(run: Path, device: str = "auto") -> Path:
+    """Write report.html for a run or a sweep, finished or not, and return its path.
+
+    The run's models label a small sample of its images on `device`. Whatever can no longer be
+    read is left out, and named on the page.
+    """
+    if (run / SWEEP_FILE).is_file():
+        return write_sweep_page(run, read_sweep(run))
+    summary, omissions = read_summary(run), Omissions()
+    measure, small = measure_of(summary), small_models(summary)
+    evidence = gather_evidence(run, summary, device, omissions)
+    stages = read_stages(run, summary, omissions)
+    models = contenders(summary, measure, evidence.trials.milliseconds if evidence.trials else {})
+    recipe = ""
+    with omissions.attempt("The recipe"):
+        recipe = (run / "recipe.yaml").read_text(encoding="utf-8", errors="replace")
+    for part, reason in omissions.reasons.items():
+        say(f"Left out of the report. {part}: {reason}")
+    return write_page(
+        run,
+        "run.html",
+        summary=summary,
+        measure=measure,
+        small=small,
+        opening=opening(summary, measure),
+        gain=gain(measure.score(summary.baseline), measure.score(summary.student)),
+        colours=[f"#{bytes(colour).hex()}" for colour in class_colours(len(summary.classes))],
+        class_scores=class_scores(summary, measure),
+        class_shares=class_shares(summary),
+        confusions={t: confusion_table(m.confusion) for t, m in small.items() if m.confusion},
+        evidence=evidence,
+        models=models,
+        tradeoffs=tradeoff_charts(models),
+        stages=stages,
+        recipe=recipe,
+        omissions=omissions.reasons,
+    )

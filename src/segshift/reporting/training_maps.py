@@ -1,0 +1,54 @@
+"""What a method saw early and late in training (Fig. 5 of the UACR paper)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from segshift.reporting import pictures
+from segshift.reporting.pictures import SMALL, Panel
+
+_MAPS = {
+    "image": ("Image", ""),
+    "teacher_labels": ("Guide's labels", ""),
+    "student_labels": ("Learner's labels", ""),
+    "entropy": ("Entropy", "Brighter: less sure"),
+    "uncertainty_mask": ("Uncertainty mask", "White: sure enough to learn from"),
+    "classdrop_mask": ("ClassDrop mask", "White: classes kept this step"),
+    "mix_mask": ("Mix mask", "White: pasted from another image"),
+    "visible_mask": ("Visible patches", "White: shown to the learner"),
+}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    moment: str
+    step: int
+    panels: list[Panel]
+    legend: list[int]
+
+
+def read_snapshots(stage: Path, num_classes: int) -> list[Snapshot]:
+    paths = (stage / "maps" / f"{moment}.npz" for moment in ("early", "late"))
+    return [_read_snapshot(path, num_classes) for path in paths if path.is_file()]
+
+
+def _read_snapshot(path: Path, num_classes: int) -> Snapshot:
+    with path.open("rb") as file, np.load(file) as stored:
+        step, maps = int(stored["step"]), {key: stored[key] for key in _MAPS if key in stored}
+    panels = [
+        Panel(_MAPS[key][0], _draw(key, values, num_classes), _MAPS[key][1])
+        for key, values in maps.items()
+    ]
+    legend = pictures.classes_in(maps[key] for key in maps if key.endswith("_labels"))
+    return Snapshot(path.stem, step, panels, legend)
+
+
+def _draw(key: str, values: np.ndarray, num_classes: int) -> str:
+    if key.endswith("_labels"):
+        return pictures.label_map(values, num_classes, SMALL)
+    if key.endswith("_mask"):
+        return pictures.mask(values, SMALL)
+    if key == "entropy":
+        values = (np.nan_to_num(values).clip(0, 1) * 255).astype(np.uint8)
+    return pictures.photo(values, SMALL)
