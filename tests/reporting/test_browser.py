@@ -73,6 +73,11 @@ def test_a_runs_page_works_offline_and_fits(visit, tmp_path):
     assert f" {100 - split}% " in before.evaluate(clip)
     assert after.evaluate(clip).endswith(f" {split}%)")
 
+    page.locator("#teachers img[alt=collapsed]").first.hover()
+    assert page.locator("#tip").text_content() == LONG_NAME
+    page.locator(".compare input").first.hover(position={"x": 9, "y": 9})
+    assert page.locator("#tip").text_content() == AWKWARD[0]
+
     page.locator("#strength").press("Home")
     assert after.evaluate("element => getComputedStyle(element).opacity") == "0"
 

@@ -39,7 +39,7 @@ def test_a_tested_run_opens_with_the_verdict_and_shows_the_evidence(tmp_path):
     )
     assert "background 62.5 85.0 +22.5" in text_of(part(page, "class-scores", "</table>"))
     assert "background 89 5 5 cytoplasm 5 89 5" in text
-    assert "0.1% 9.0 3.0 It gives nearly every pixel one class." in text
+    assert "0.1% 9.0 3.0 Why it counts for little. It gives nearly every pixel one class." in text
     assert "nucleus 75.0% 0.85" in text_of(part(page, "kept", "</table>"))
     assert "one image of 96 × 72 pixels" in text
     assert len(re.findall(r"\d ms", part(page, "costs", "</table>"))) == 4
@@ -92,6 +92,15 @@ def test_masks_beside_the_target_images_are_not_read(tmp_path):
 )
 def test_the_opening_hides_nothing(tmp_path, changes, expected):
     assert expected in text_of(report(make_run(tmp_path), **changes).split("<nav")[0])
+
+
+def test_an_ignored_teacher_is_explained_even_without_a_note(tmp_path):
+    run = make_run(tmp_path, tested=False)
+    teachers = read_summary(run).teachers
+    teachers[1].note, teachers[1].estimate.lost_classes = None, ["nucleus"]
+    text = text_of(report(run, teachers=teachers))
+    assert "where it rates 3.0. It has all but stopped finding: nucleus." in text
+    assert text.count("Why it counts for little") == 1
 
 
 def test_a_single_model_is_compared_with_nothing(tmp_path):

@@ -44,7 +44,7 @@ def class_shares(summary: Summary) -> dict[str, dict[str, float]]:
         if model.estimate:
             columns[f"Target, by the {title.lower()}"] = model.estimate.shares
     if summary.fusion:
-        columns["Target, fused labels"] = summary.fusion.shares
+        columns["Target, by the teachers"] = summary.fusion.shares
     return {title: shares for title, shares in columns.items() if shares}
 
 

@@ -35,6 +35,10 @@ def gather_evidence(run: Path, summary: Summary, device: str, omissions: Omissio
     small = small_models(summary)
     predictors = {title: loaded for title, model in small.items() if (loaded := load(model))}
     teachers = summary.teachers[:MAX_TEACHERS]
+    if len(summary.teachers) > MAX_TEACHERS:
+        omissions.reasons["Some teachers' pictures and speed"] = (
+            f"The first {MAX_TEACHERS} are run."
+        )
     leading = next(reversed(predictors.values()) if predictors else map(load, teachers), None)
     if leading is None:
         return Evidence()

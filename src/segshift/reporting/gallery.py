@@ -8,6 +8,7 @@ from segshift.core.limits import IGNORE
 from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.inference.predictor import Predictor
 from segshift.inference.scoring import class_iou, confusion
+from segshift.models.card import ModelCard
 from segshift.reporting import pictures
 from segshift.reporting.measures import small_models
 from segshift.reporting.pictures import LARGE, Panel
@@ -70,25 +71,20 @@ def build_gallery(
         return _label_view(view, predictors, truth)
 
     if disputed:
-        worst, rest = [*map(look, disputed)], [*map(look, spread(others, SHOWN))]
-        ranked_by = "teachers"
+        worst, typical = [*map(look, disputed)], [*map(look, spread(others, SHOWN))]
+        ranked_by, sampled = "teachers", len(folder)
     else:
-        parameters = sum(model.parameters for model in small_models(summary).values())
-        views = [view_of(image, card, _VIEW_SIDE) for image in spread(folder.images, MAX_SAMPLE)]
-        load = max(
-            max(work(view, card, parameters) / _MAX_WORK, _decoded(view) / _MAX_DECODED_PIXELS)
-            for view in views
-        )
-        count = int(np.clip(1 / max(load, 1e-9), 2, MAX_SAMPLE))
+        count = _sample_size(summary, card, folder)
         ranked = sorted(map(look, spread(others, count)), key=lambda item: item.merit)
         cut = min(SHOWN, len(ranked) // 2)
-        worst, rest = ranked[:cut], ranked[cut:]
+        middle = max((len(ranked) - SHOWN) // 2, cut)
+        worst, typical, sampled = ranked[:cut], ranked[middle : middle + SHOWN], len(ranked)
         ranked_by = "score" if test else "change" if len(predictors) > 1 else "confidence"
     return Gallery(
-        typical=[_example(item, len(card.classes)) for item in spread(rest, SHOWN)[::-1]],
+        typical=[_example(item, len(card.classes)) for item in typical],
         worst=[_example(item, len(card.classes)) for item in worst],
         ranked_by=ranked_by,
-        sampled=len(worst) + len(rest),
+        sampled=sampled,
         total=len(folder),
     )
 
@@ -100,9 +96,16 @@ def disputed_images(summary: Summary, target: ImageFolder) -> list[int]:
     return [indices[name] for name in names if name in indices]
 
 
-def _decoded(view: View) -> int:
-    read = view.window if view.image.windowed else view.image
-    return read.height * read.width
+def _sample_size(summary: Summary, card: ModelCard, folder: ImageFolder) -> int:
+    """As many images as can be decoded and labelled within the limits, and at least two."""
+    parameters = sum(model.parameters for model in small_models(summary).values())
+    affordable = [float(MAX_SAMPLE)]
+    for image in spread(folder.images, MAX_SAMPLE):
+        view = view_of(image, card, _VIEW_SIDE)
+        decoded = view.window if image.windowed else image
+        affordable.append(_MAX_DECODED_PIXELS / (decoded.height * decoded.width))
+        affordable.append(_MAX_WORK / max(work(view, card, parameters), 1))
+    return max(int(min(affordable)), 2)
 
 
 def _label_view(

@@ -14,6 +14,10 @@ class Measure:
     def name(self) -> str:
         return "mIoU" if self.tested else "label-free estimate"
 
+    @property
+    def title(self) -> str:
+        return self.name if self.tested else self.name.capitalize()
+
     def score(self, model: ModelSummary | None) -> float | None:
         if model is None:
             return None

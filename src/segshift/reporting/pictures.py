@@ -24,6 +24,7 @@ class Panel:
     picture: str
     """A data URI."""
     caption: str = ""
+    holds_labels: bool = True
 
 
 def photo(pixels: np.ndarray, side: int) -> str:

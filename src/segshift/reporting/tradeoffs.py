@@ -32,7 +32,7 @@ def tradeoff_charts(models: list[Contender]) -> list[tuple[Chart, list[Contender
     """Each chart with the models that its points stand for. Two points need no chart."""
     costs: dict[str, list[float]] = {
         "Parameters": [entry.model.parameters for entry in models],
-        "Milliseconds an image": [entry.milliseconds or 0 for entry in models],
+        "Milliseconds per image": [entry.milliseconds or 0 for entry in models],
     }
     charts = []
     for title, values in costs.items():

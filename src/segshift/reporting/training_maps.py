@@ -36,19 +36,16 @@ def read_snapshots(stage: Path, num_classes: int) -> list[Snapshot]:
 def _read_snapshot(path: Path, num_classes: int) -> Snapshot:
     with path.open("rb") as file, np.load(file) as stored:
         step, maps = int(stored["step"]), {key: stored[key] for key in _MAPS if key in stored}
-    panels = [
-        Panel(_MAPS[key][0], _draw(key, values, num_classes), _MAPS[key][1])
-        for key, values in maps.items()
-    ]
+    panels = [_panel(key, values, num_classes) for key, values in maps.items()]
     legend = pictures.classes_in(maps[key] for key in maps if key.endswith("_labels"))
     return Snapshot(path.stem, step, panels, legend)
 
 
-def _draw(key: str, values: np.ndarray, num_classes: int) -> str:
+def _panel(key: str, values: np.ndarray, num_classes: int) -> Panel:
+    title, caption = _MAPS[key]
     if key.endswith("_labels"):
-        return pictures.label_map(values, num_classes, SMALL)
-    if key.endswith("_mask"):
-        return pictures.mask(values, SMALL)
+        return Panel(title, pictures.label_map(values, num_classes, SMALL), caption)
     if key == "entropy":
         values = (np.nan_to_num(values).clip(0, 1) * 255).astype(np.uint8)
-    return pictures.photo(values, SMALL)
+    draw = pictures.mask if key.endswith("_mask") else pictures.photo
+    return Panel(title, draw(values, SMALL), caption, holds_labels=False)

@@ -70,7 +70,7 @@ class Trials:
                     maps.append(("Fused", view.fit(fused)))
             rgb = view.rgb(self._rasters[index], self._card)
             panels = [
-                Panel("Image", pictures.photo(rgb, SMALL)),
+                Panel("Image", pictures.photo(rgb, SMALL), holds_labels=False),
                 *(Panel(name, pictures.label_map(labels, count, SMALL)) for name, labels in maps),
             ]
             legend = pictures.classes_in(labels for _, labels in maps)
