@@ -1,5 +1,6 @@
 """Class names and the mask values that stand for them; classes.yaml."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from segshift.core.errors import InputError, suggestion
+from segshift.core.files import write_text
 from segshift.core.limits import MAX_CLASSES
-from segshift.core.yaml_files import read_yaml, write_yaml
+from segshift.core.yaml_files import read_yaml
 
 CLASSES_FILE = "classes.yaml"
 BACKGROUND = "background"
@@ -21,6 +23,8 @@ NONZERO = COLOUR - 1
 
 _FORMS = 'a whole number, a range such as 3-9, a quoted "#rrggbb", nonzero, or a list of them'
 _EXAMPLE = "Write 'classes:' and, indented below it, one 'name: value' a line."
+_NOT_TRIPLES = 'A colour is written "#rrggbb", not [r, g, b].'
+_YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 _LONGEST_RANGE = 65536
 
 
@@ -102,12 +106,16 @@ def read_classes(path: Path) -> ClassTable:
 
 
 def write_table(path: Path, table: ClassTable) -> None:
-    def entry(values: Sequence[int]) -> Any:
-        return table.spelt(values)[0] if len(values) == 1 else table.spelt(values)
+    """One class a line, for a person to edit. What JSON quotes, YAML reads."""
 
-    classes = {name: entry(values) for name, values in table.values.items()}
-    ignore = {"ignore": entry(table.ignore)} if table.ignore else {}
-    write_yaml(path, {"classes": classes, **ignore})
+    def line(name: str, values: Sequence[int]) -> str:
+        plain = re.fullmatch(r"[a-z][a-z0-9_ -]*", name) and name not in _YAML_WORDS
+        spelt = table.spelt(values)
+        key = name if plain else json.dumps(name, ensure_ascii=False)
+        return f"{key}: {json.dumps(spelt[0] if len(spelt) == 1 else spelt)}\n"
+
+    classes = "".join(f"  {line(name, values)}" for name, values in table.values.items())
+    write_text(path, f"classes:\n{classes}{line('ignore', table.ignore) if table.ignore else ''}")
 
 
 def make_table(entries: Sequence[tuple[Any, Any]], ignore: Any = ()) -> ClassTable:
@@ -143,13 +151,29 @@ def _entries(content: Any) -> tuple[list[tuple[Any, Any]], Any]:
     if isinstance(classes, dict):
         if "ignore" in classes:
             raise ValueError("'ignore' is indented like a class. Start it at the line's beginning.")
-        return list(classes.items()), ignore
+        return _named_first(classes), ignore
     if not isinstance(classes, list):
         raise ValueError(f"'classes' holds only the text '{classes}'. {_EXAMPLE}")
     if all(isinstance(item, dict) and len(item) == 1 for item in classes):
         return [entry for item in classes for entry in item.items()], ignore
     # Bare names count from 0; a single one is the object on a background of 0.
     return [(name, index + (len(classes) == 1)) for index, name in enumerate(classes)], ignore
+
+
+def _named_first(classes: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    """Turn `0: road`, as other tools have it, into `road: 0`."""
+    if not all(
+        _is_value(k) and isinstance(v, str) and v and not _is_value(v) for k, v in classes.items()
+    ):
+        return list(classes.items())
+    values: dict[str, list[str]] = {}
+    for value, name in classes.items():
+        values.setdefault(name, []).append(value)
+    return list(values.items())
+
+
+def _is_value(typed: Any) -> bool:
+    return bool(re.fullmatch(r"[-+#]?[0-9][0-9 .-]*|#[0-9a-fA-F]+|nonzero", str(typed)))
 
 
 def _name(typed: Any, earlier: Iterable[str]) -> str:
@@ -176,7 +200,9 @@ def _values(name: str, typed: Any) -> tuple[int, ...]:
                 values.append(parse_value(item))
         except ValueError:
             raise ValueError(f"'{name}' has the value {item!r}. Give {_FORMS}.") from None
-    return tuple(dict.fromkeys(values))
+    if len(set(values)) < len(values):
+        raise ValueError(f"'{name}' repeats a value. {_NOT_TRIPLES}")
+    return tuple(values)
 
 
 def _require_one_owner(entries: Iterable[tuple[str, tuple[int, ...]]]) -> None:
@@ -186,5 +212,5 @@ def _require_one_owner(entries: Iterable[tuple[str, tuple[int, ...]]]) -> None:
             if owners.setdefault(value, name) != name:
                 raise ValueError(
                     f"the value {spell(value)} is given to both '{owners[value]}' and '{name}'. "
-                    'Keep it in one; a colour is written "#rrggbb", not [r, g, b].'
+                    f"Keep it in one. {_NOT_TRIPLES}"
                 )

@@ -1,8 +1,8 @@
 """The public street benchmarks, in the folders that their archives unpack to."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -23,7 +23,6 @@ class Benchmark:
     ids: ClassTable = presets.LABEL_IDS
     classes: tuple[str, ...] = presets.LABEL_IDS.names
     """Those of `ids` that its protocol uses."""
-    subsets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     image_pattern: str = r"(.*)"
     """Matches the names of this part's images; its group is the name shared with the mask."""
     mask_ending: str = ""
@@ -91,7 +90,6 @@ def _synthia(root: Path, role: Role) -> Benchmark | None:
         root / "GT" / "LABELS",
         presets.SYNTHIA_IDS,
         presets.SYNTHIA_16,
-        {"16": presets.SYNTHIA_16, "13": presets.SYNTHIA_13},
         channel=0,
     )
 

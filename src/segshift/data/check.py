@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
 
-from segshift.core.classes import name_key, write_table
+from segshift.core.classes import ClassTable, name_key, write_table
 from segshift.core.errors import InputError
 from segshift.core.pixels import PixelFormat
 from segshift.core.progress import printable
@@ -70,7 +71,7 @@ def check(
         raise InputError(f"{write_classes} exists already. Edit it, or name another file.")
     found = inspect_domains(sources, target, test, classes, test_classes, read)
     if write_classes and found.sources:
-        write_table(Path(write_classes), found.sources[0].table)
+        write_table(Path(write_classes), _complete_table(found.sources[0]))
     if contact_sheet and found.sources:
         readings = [*found.sources, *filter(None, [found.test])]
         write_contact_sheet(Path(contact_sheet), readings, found.classes)
@@ -86,6 +87,13 @@ def check(
         problems=found.findings.problems,
         warnings=found.findings.warnings,
     )
+
+
+def _complete_table(reading: Reading) -> ClassTable:
+    """A preset ignores what it does not list; a file has to say so."""
+    table = reading.table
+    rest = table.unlisted(reading.found.pixels) if table.ignores_rest else set()
+    return replace(table, ignore=(*table.ignore, *sorted(rest)))
 
 
 def _folder_report(role: str, scan: Scan) -> FolderReport:

@@ -158,12 +158,13 @@ def borrowed_table(scan: Scan, lender: ClassTable) -> ClassTable:
         and not all(set(values) & set(own) for values in lender.values.values())
         and class_values != list(range(count))
     )
-    unlisted = set() if table.ignores_rest else table.unlisted(found.drawn)
+    unlisted = table.unlisted(found.drawn)
     if unlisted or may_be_in_order:
         example = found.example[min(unlisted or found.pixels)]
         raise InputError(
             f"{scan.root} has no {CLASSES_FILE}, and its masks (such as {example}) hold "
             f"{spell_some(found.drawn)} where the source's classes are {spell_some(class_values)}. "
-            f"Add a {CLASSES_FILE} that gives its values these names: {', '.join(lender.names)}."
+            f"Add a {CLASSES_FILE} that gives its values these names: {', '.join(lender.names)}. "
+            "For a test folder, --test-classes can name such a file or a preset."
         )
     return table

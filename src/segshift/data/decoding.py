@@ -5,7 +5,7 @@ reads what is georeferenced, has many bands or is too large to decode whole.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,6 +29,9 @@ from segshift.core.errors import InputError
 from segshift.core.limits import MAX_BANDS, MAX_WHOLE_PIXELS, MAX_WINDOWED_PIXELS
 from segshift.data import geo
 
+LARGE_PIXELS = 4096 * 4096
+"""Above this a TIFF is read, and its masks are written, by windows."""
+
 # Image.open would apply Pillow's own limit on pixels, which is global and lower than ours.
 _FORMATS: dict[bytes | tuple[bytes, ...], Any] = {
     b"\x89PNG": PngImagePlugin.PngImageFile,
@@ -41,7 +44,6 @@ _FORMATS: dict[bytes | tuple[bytes, ...], Any] = {
 }
 _GREY_TYPES = {"1": "uint8", "L": "uint8", "LA": "uint8", "I": "int32", "F": "float32"}
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42113)  # scale, tie points, transform, keys, no-data
-_WINDOWED_ABOVE = 4096 * 4096
 _TIFF = ExifTags.Base
 
 
@@ -130,7 +132,8 @@ def from_pillow(picture: Image.Image) -> Stored:
         picture = picture.convert("RGB")
     pixels = np.atleast_3d(np.asarray(picture))
     if picture.mode in ("LA", "RGBA"):
-        return Stored(pixels[..., :-1], pixels[..., -1])
+        # A picture that is clear all over has an alpha band that nobody filled in.
+        return Stored(pixels[..., :-1], pixels[..., -1] if pixels[..., -1].any() else None)
     return Stored(pixels)
 
 
@@ -165,7 +168,7 @@ def require_within_limits(page: Page, bands: int) -> None:
         )
 
 
-def _changed(stored: Stored, change: Any) -> Stored:
+def _changed(stored: Stored, change: Callable[[np.ndarray], np.ndarray]) -> Stored:
     opacity = None if stored.opacity is None else change(stored.opacity)
     return Stored(change(stored.pixels), opacity, stored.palette)
 
@@ -241,7 +244,7 @@ def _tiff_page(path: Path, number: int, tags: Any) -> Page:
         or (deep_colour and tags.get(_TIFF.PlanarConfiguration) == 2)
         or height * width > MAX_WHOLE_PIXELS
     )
-    if needs_rasterio or ((extra or height * width > _WINDOWED_ABOVE) and geo.is_installed()):
+    if needs_rasterio or ((extra or height * width > LARGE_PIXELS) and geo.is_installed()):
         return replace(page, decoder="rasterio", **geo.describe(path, number))
     if tags.get(_TIFF.Orientation, 1) >= 5:  # Both decoders turn a TIFF themselves.
         page = replace(page, height=width, width=height)

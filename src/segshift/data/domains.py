@@ -1,4 +1,4 @@
-"""Opening folders for training and scoring. Each is checked first, and all problems told at once."""
+"""Opening folders for training and scoring. Each is checked, and all problems told at once."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +21,7 @@ from segshift.data.joining import INFERRED, inspect_domains, read_test, table_to
 from segshift.data.labelling import Reading, read_masks
 from segshift.data.listing import list_pictures, require_folder
 from segshift.data.masks import MaskFile
+from segshift.data.presets import class_subsets
 from segshift.data.scans import Scan, in_bands, pixel_format, scan_folder, size_mismatch, surveyed
 from segshift.data.survey import Pair
 
@@ -169,12 +170,6 @@ def _labelled(readings: list[Reading], classes: Sequence[str]) -> LabelledFolder
         for reading in readings
         for mask, survey in zip(reading.scan.masks, reading.scan.surveys, strict=True)
     ]
-    subsets = {
-        title: names
-        for scan in scans
-        for title, names in (scan.benchmark.subsets if scan.benchmark else {}).items()
-        if set(names) <= set(classes)
-    }
     table = readings[0].table
     return LabelledFolder(
         _image_folder(scans),
@@ -183,7 +178,7 @@ def _labelled(readings: list[Reading], classes: Sequence[str]) -> LabelledFolder
         labels,
         _first_values(table, classes),
         table.spelt(table.ignore)[0] if table.ignore and table.ignore[0] != NONZERO else None,
-        subsets,
+        class_subsets(classes),
     )
 
 

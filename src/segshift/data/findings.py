@@ -24,10 +24,10 @@ class Findings:
     warnings: list[Finding] = field(default_factory=list)
 
     def problem(self, file: Path, message: str) -> None:
-        self.problems.append(Finding(file=str(file), message=message))
+        self.problems.append(_finding(file, message))
 
     def warn(self, file: Path, message: str) -> None:
-        self.warnings.append(Finding(file=str(file), message=message))
+        self.warnings.append(_finding(file, message))
 
     @contextmanager
     def noting(self, file: Path) -> Iterator[None]:
@@ -42,6 +42,12 @@ class Findings:
             raise InputError(self.problems[0].message)
         if self.problems:
             raise InputError(f"{len(self.problems)} problems in the data:\n{listed(self.problems)}")
+
+
+def _finding(file: Path, message: str) -> Finding:
+    # A file's name need not be valid Unicode, and JSON must be.
+    name, text = (part.encode(errors="backslashreplace").decode() for part in (str(file), message))
+    return Finding(file=name, message=text)
 
 
 def listed(findings: list[Finding], most: int = _MOST_TOLD) -> str:

@@ -76,6 +76,7 @@ def read_masks(
 
     unlisted = set() if table.ignores_rest else table.unlisted(found.drawn)
     _note_unlisted(unlisted, found, origin, findings)
+    _note_blurred(scan, indices, findings)
     class_pixels = np.zeros((len(scan.masks), len(classes)), np.int64)
     strays: dict[str, int] = {}
     for counts, mask, survey in zip(class_pixels, scan.masks, scan.surveys, strict=True):
@@ -113,6 +114,16 @@ def _note_unlisted(unlisted: set[int], found: FoundValues, origin: str, findings
             f"The value {spell(value)} covers {found.pixels[value]:,} pixels, as in "
             f"{found.example[value]}, and is not in {origin}. "
             f"List it under a class or 'ignore' in {CLASSES_FILE}.",
+        )
+
+
+def _note_blurred(scan: Scan, indices: Mapping[int, int], findings: Findings) -> None:
+    lossy = next((mask.path for mask in scan.masks if mask.page.lossy), None)
+    if lossy and any(indices.get(value + 1, index) != index for value, index in indices.items()):
+        findings.problem(
+            lossy,
+            f"{lossy} is a JPEG, which cannot keep values that differ by 1 apart. "
+            "Export the masks again as PNG.",
         )
 
 

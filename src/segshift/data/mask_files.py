@@ -21,7 +21,7 @@ from segshift.core.files import writing
 from segshift.core.limits import IGNORE
 from segshift.core.palette import colour_table
 from segshift.data import geo
-from segshift.data.decoding import decode, read_pages
+from segshift.data.decoding import LARGE_PIXELS, decode, read_pages
 from segshift.data.presets import LABEL_IDS
 from segshift.data.rasters import ImageFile, Window
 
@@ -92,7 +92,12 @@ def write_classes(out_dir: Path, encoding: MaskEncoding) -> None:
 
 
 def mask_path(out_dir: Path, image: ImageFile) -> Path:
-    return out_dir / f"{image.name}{'.tif' if image.windowed else '.png'}"
+    return out_dir / f"{image.name}{'.tif' if _gives_geotiff(image) else '.png'}"
+
+
+def _gives_geotiff(image: ImageFile) -> bool:
+    is_large = image.windowed and image.height * image.width > LARGE_PIXELS
+    return image.pages[0].georeferenced or is_large
 
 
 @contextmanager
@@ -125,7 +130,7 @@ def _writer(
 ) -> Iterator[Write]:
     whole = Window(0, 0, image.height, image.width)
     with writing(mask_path(out_dir, image)) as partial:
-        if image.windowed:
+        if _gives_geotiff(image):
             bands, dtype = values.shape[1], values.dtype.name
             with geo.window_writer(partial, image.path, bands, dtype, nodata, palette) as store:
                 yield lambda window, labels: store((window or whole).slices, values[labels])

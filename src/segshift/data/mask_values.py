@@ -74,8 +74,9 @@ def _drawn(counts: dict[int, list[int]], lossy: bool) -> set[int]:
     solid = inner * 10 >= pixels
     stroke = (linked * 2 >= pixels) & (pixels >= _FEWEST_DRAWN)
     slope = ~solid & (between * 2 >= pixels)
-    # One thin value between two others is an outline class; several of them are a soft edge.
-    doubtful = ~solid & (~stroke | (slope & (slope.sum() >= 3)))
+    # One thin value between two others is an outline class; several that share it, a soft edge.
+    soft = slope & (slope.sum() >= 3) & (pixels < 0.95 * pixels[slope].sum())
+    doubtful = ~solid & (~stroke | soft)
 
     colours = np.array([channels(value) for value in values[:_MOST_COMPARED]])
     drawn = set() if lossy else {value for value, s in zip(values, solid, strict=True) if s}

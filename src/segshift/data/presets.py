@@ -47,6 +47,11 @@ def restricted(table: ClassTable, names: Iterable[str]) -> ClassTable:
     return replace(table, values={n: v for n, v in table.values.items() if name_key(n) in kept})
 
 
+def class_subsets(classes: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """A model with SYNTHIA's 16 classes is by custom scored on 13 of them too."""
+    return {"16": SYNTHIA_16, "13": SYNTHIA_13} if set(classes) == set(SYNTHIA_16) else {}
+
+
 LABEL_IDS = _table((ids[0] for ids in _STREET_IDS.values()), void=0)
 TRAIN_IDS = _table(range(len(_STREET_IDS)), void=255)
 SYNTHIA_IDS = _table((ids[1] for ids in _STREET_IDS.values()), void=0)

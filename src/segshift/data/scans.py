@@ -76,7 +76,7 @@ def shared_bands(counts: Iterable[int]) -> int:
 
 
 def pixel_format(scans: list[Scan]) -> PixelFormat:
-    """8-bit data spans 0 to 255. Other data gets its own range, deaf to a few odd pixels or files."""
+    """8-bit data spans 0 to 255. Other data gets its own range, deaf to a few outliers."""
     dtype, bands = scans[0].images[0].dtype, scans[0].bands
     ranges = [np.array(ends) for scan in scans for one in scan.surveys for ends in one.ranges]
     if not ranges:

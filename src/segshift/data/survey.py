@@ -18,6 +18,7 @@ from segshift.data.rasters import ImageFile, Raster
 
 _CACHE_VERSION = 1
 _MOST_VALUES = 1024
+_MOST_VALUES_A_WINDOW = 8192
 _RANGE_PERCENTILES = (0.1, 99.9)
 _RANGE_SAMPLES = 65536
 
@@ -101,7 +102,7 @@ def _save(cache: Path, surveys: dict[str, Survey]) -> None:
 
 
 def _survey(image: ImageFile, mask: MaskFile | None, masks_only: bool) -> Survey | list[Failure]:
-    fingerprint, ranges, has_holes = hashlib.sha256(), [], False
+    fingerprint, ranges, has_holes, area = hashlib.sha256(), [], False, 0
     counts: dict[tuple[int, int], np.ndarray] = {}
     failures: dict[Path, str] = {}
     whole_mask = codes = None
@@ -125,12 +126,13 @@ def _survey(image: ImageFile, mask: MaskFile | None, masks_only: bool) -> Survey
             failures[(mask or image).path] = str(error)
         if failures:
             return [Failure(*failure) for failure in failures.items()]
+        area += window.height * window.width if valid is None else int(valid.sum())
         for values, row in _count(codes, valid) if codes else ():
             counts[values] = counts.get(values, 0) + row
     tallies = sorted(
         (Tally(*k, *row.tolist()) for k, row in counts.items()), key=lambda t: -t.pixels
     )
-    rest = sum(tally.pixels for tally in tallies[_MOST_VALUES:])
+    rest = area - sum(tally.pixels for tally in tallies[:_MOST_VALUES]) if mask else 0
     has_palette = codes is not None and codes.palette is not None
     short = fingerprint.hexdigest()[:16]
     return Survey(short, ranges, has_holes, tallies[:_MOST_VALUES], rest, has_palette)
@@ -174,5 +176,6 @@ def _count(codes: Codes, valid: np.ndarray | None) -> list[tuple[tuple[int, int]
         for chosen in (which, which[linked], which[between])
     )
     table = np.stack([pixels, pixels - edge, pixels - edge + edge_linked, edge_between], axis=1)
-    values = [(codes.value(code), codes.shown(code)) for code in runs.codes.tolist()]
-    return list(zip(values, table, strict=True))
+    commonest = np.argsort(-pixels, kind="stable")[:_MOST_VALUES_A_WINDOW]
+    values = [(codes.value(code), codes.shown(code)) for code in runs.codes[commonest].tolist()]
+    return list(zip(values, table[commonest], strict=True))
