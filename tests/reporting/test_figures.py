@@ -27,9 +27,9 @@ def test_a_logarithmic_axis_steps_by_ten():
 def test_a_long_log_is_averaged_and_a_repeated_step_counts_once(tmp_path):
     steps = [(step, 9) for step in range(100)] + [(step, step % 2) for step in range(8000)]
     path = tmp_path / "metrics.jsonl"
-    path.write_text("\n".join(json.dumps({"step": s, "loss/mixed": v}) for s, v in steps))
+    path.write_text("\n".join(json.dumps({"step": s, "loss/my_own": v}) for s, v in steps))
     (curve,) = read_curves(path)
-    assert curve.title == "Mixed loss"
+    assert curve.title == "My own loss"
     assert [value for _, value in curve.points] == [0.5] * MAX_POINTS
 
 

@@ -43,7 +43,7 @@ def test_a_tested_run_opens_with_the_verdict_and_shows_the_evidence(tmp_path):
     assert "nucleus 75.0% 0.85" in text_of(part(page, "kept", "</table>"))
     assert "one image of 96 × 72 pixels" in text
     assert len(re.findall(r"\d ms", part(page, "costs", "</table>"))) == 4
-    for expected in ("Early in training", "ClassDrop mask", "Source loss", "seed: 7", "2.13.0"):
+    for expected in ("Early in training", "ClassDrop mask", "Loss on source", "seed: 7", "2.13.0"):
         assert expected in text
     assert "Left out" not in text
     assert tuple(worst_names(page)) == HARD
@@ -120,7 +120,7 @@ def test_a_run_in_progress_shows_the_stage_that_is_training(tmp_path):
     page = report(run, finished=False, student=None, verdict=None, shipped=None, grounds=[])
     text = text_of(page)
     assert "This run has not finished." in text
-    assert "student not finished Source loss" in text
+    assert "student not finished Loss on source" in text
     assert not re.search(r'points="[^"]*nan', page)
 
 
