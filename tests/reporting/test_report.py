@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from segshift.core.errors import InputError
+from segshift.core.pixels import PixelFormat
+from segshift.models.card import Model
+from segshift.models.storage import load_model, save_model
 from segshift.reporting.report import write_report
 from segshift.reporting.summary import read_summary
 from tests.reporting.runs import (
@@ -178,6 +181,27 @@ def test_a_large_image_is_shown_by_a_window(tmp_path):
     page = report(run)
     assert "wide (the middle 1024 × 40 pixels)" in text_of(page)
     assert "Left out" not in page
+
+
+def test_a_16_bit_geotiff_keeps_its_no_data_unlabelled(tmp_path):
+    rasterio = pytest.importorskip("rasterio")
+    run = make_run(tmp_path, tested=False, names=["scene"])
+    (tmp_path / "target" / "scene.png").unlink()
+    pixels = np.full((3, 64, 2000), 5000, np.uint16)
+    pixels[:, :16] = 0
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 0, 0, -10, 0), "nodata": 0}
+    shape = {"count": 3, "height": 64, "width": 2000, "dtype": "uint16", "tiled": True}
+    with rasterio.open(tmp_path / "target" / "scene.tif", "w", **place, **shape) as file:
+        file.write(pixels)
+    deep = PixelFormat(dtype="uint16", high=(10_000,) * 3)
+    for path in run.glob("stages/*/model.safetensors"):
+        model = load_model(path)
+        save_model(Model(model.network, model.card.model_copy(update={"pixels": deep})), path)
+    page = report(run, fusion=None)
+    assert "Left out" not in page
+    labels = np.asarray(dict(pictures_in(page))["Student's labels"])
+    assert (labels[:9] == 255).all()
+    assert (labels[11:] == 1).all()
 
 
 def test_255_classes_of_noise_stay_small(tmp_path):
