@@ -203,6 +203,33 @@ def test_an_outline_class_outlasts_stray_pixels_on_an_edge(tmp_path):
     assert source(labelled(tmp_path, [mask])).source_values == (0, 128, 255)
 
 
+def test_a_line_that_is_nearly_a_class_level_is_a_slip(tmp_path):
+    mask = stripes([0, 128, 255])
+    mask[:, 10] = 7
+    assert source(labelled(tmp_path, [mask])).source_values == (0, 128, 255)
+
+
+def test_thin_ids_beside_an_ignored_area(tmp_path):
+    mask = stripes([0, 255])
+    mask[3, :12], mask[9, :12] = 1, 2
+    assert_array_equal(source(labelled(tmp_path, [mask])).read_labels(0), mask)
+
+
+def test_many_colours_in_a_jpeg_have_to_be_listed(tmp_path):
+    colours = np.array([BLACK, RED, GREEN], np.uint8)
+    truth = disc().astype(int) + disc(radius=18)
+    assert "are blurred" in problems(labelled(tmp_path, [colours[truth]], suffix=".jpg"))
+    (tmp_path / "classes.yaml").write_text('classes: {a: "#000000", b: "#ff0000", c: "#00ff00"}')
+    labels = source(tmp_path).read_labels(0)
+    assert_array_equal(labels[labels != 255], truth[labels != 255])
+    assert (labels == 255).mean() < 0.15
+
+
+def test_labels_that_change_at_every_pixel(tmp_path):
+    mask = np.random.default_rng(0).integers(0, 19, (24, 32), np.uint8)
+    assert_array_equal(source(labelled(tmp_path, [mask])).read_labels(0), mask)
+
+
 def test_ids_in_a_jpeg_are_refused(tmp_path):
     labelled(tmp_path, [disc().astype(np.uint8)], suffix=".jpg")
     assert "as PNG" in problems(tmp_path)

@@ -189,8 +189,8 @@ def _values(name: str, typed: Any) -> tuple[int, ...]:
     for item in typed if isinstance(typed, list | tuple) else [typed]:
         if item == "":
             raise ValueError(
-                f"'{name}' has no value. YAML reads an unquoted #colour as a comment: "
-                'write it in quotes, as in "#ff0000".'
+                f"'{name}' has no value. Give one or remove the line. YAML reads an unquoted "
+                '#colour as a comment: write it in quotes, as in "#ff0000".'
             )
         span = re.fullmatch(r"([0-9]{1,9}) ?- ?([0-9]{1,9})", str(item))
         try:

@@ -17,13 +17,14 @@ from segshift.core.classes import (
     spell_some,
 )
 from segshift.core.errors import InputError, suggestion
-from segshift.data.mask_values import FoundValues, find_values, value_of
+from segshift.data.mask_values import VOID_VALUES, FoundValues, find_values, nearest, value_of
 from segshift.data.presets import PRESETS, restricted
 from segshift.data.scans import Scan
 
 _BINARY_NAMES = (BACKGROUND, "foreground")
 _MOST_INFERRED = 100
-_VOID_VALUES = (255, 65535)
+_LEAST_SHARP_SHARE = 0.98
+_LEAST_NEAR_SHARE = 0.9
 _VOC_OUTLINE = parse_value("#e0e0c0")
 
 
@@ -73,6 +74,9 @@ def inferred_table(scan: Scan) -> ClassTable:
     """The classes that the masks show, in ascending value."""
     found = find_values(scan, None)
     values, ignore = _classes_and_void(found)
+    in_colour = any(value >= COLOUR for value in values)
+    if any(value >= COLOUR for value in found.pixels):
+        _require_sharp(scan, found)
     if len(values) > _MOST_INFERRED or _counts_objects(scan, found):
         raise InputError(
             f"The masks in {scan.root} hold {len(values)} values that differ from file to file, "
@@ -88,18 +92,33 @@ def inferred_table(scan: Scan) -> ClassTable:
             f"{spell_some(found.pixels) or 'none'}). "
             f"{cure if lossy else f'Check them, or list the classes in {CLASSES_FILE}.'}"
         )
-    in_colour = values[-1] >= COLOUR
     named = zip(_inferred_names(values, in_colour), values, strict=True)
     return ClassTable({name: (value,) for name, value in named}, ignore, in_colour)
+
+
+def _require_sharp(scan: Scan, found: FoundValues) -> None:
+    """Blurred together, many colours hide the rare classes and pass blends off as new ones."""
+    total = sum(found.pixels.values()) + sum(survey.untallied for survey in scan.surveys)
+    if len(found.drawn) > 2:
+        explained, needed = list(found.drawn), _LEAST_SHARP_SHARE
+    else:  # Two colours can be told apart in any blur, so long as no third hides in it.
+        explained = [value for value in found.pixels if nearest(value, found.drawn) is not None]
+        explained, needed = list({*explained, *found.drawn}), _LEAST_NEAR_SHARE
+    if sum(found.pixels[value] for value in explained) < needed * total:
+        raise InputError(
+            f"The colours of the masks in {scan.root} are blurred, by JPEG or by resizing, so "
+            f"their classes cannot be told for sure. List the colours in {CLASSES_FILE}, as in "
+            'road: "#804080", or export the masks again as PNG at their own size.'
+        )
 
 
 def _classes_and_void(found: FoundValues) -> tuple[list[int], tuple[int, ...]]:
     values = set(found.drawn)
     void = {value for value in found.pixels if value < 0}
-    ids = values - void - set(_VOID_VALUES)
+    ids = values - void - set(VOID_VALUES)
     # Ids count up in small steps, where grey levels are spread out to be seen.
     if len(ids) >= 2 and max(ids) < max(2 * len(ids), 35):
-        void |= set(_VOID_VALUES) & set(found.pixels)
+        void |= set(VOID_VALUES) & set(found.pixels)
         values |= {value for value in found.pixels if value < max(ids)}
         while (following := max(values - void) + 1) in found.pixels and following not in void:
             values.add(following)
@@ -145,7 +164,7 @@ def borrowed_table(scan: Scan, lender: ClassTable) -> ClassTable:
     zero = [name for name, values in lender.values.items() if values == (0,)]
     if len(lender.values) == 2 and zero and len(own) == 2 and own[0] == 0:
         values = {name: (0,) if name in zero else (own[1],) for name in lender.names}
-        if own[1] not in lender.ignore or own[1] in _VOID_VALUES:
+        if own[1] not in lender.ignore or own[1] in VOID_VALUES:
             return ClassTable(values, void, own[1] >= COLOUR)
 
     table = replace(lender, ignore=(*lender.ignore, *(v for v in void if v not in lender.listed)))

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +13,13 @@ from segshift.core.errors import InputError
 from segshift.data.scans import Scan
 from segshift.data.survey import Tally
 
+VOID_VALUES = (255, 65535)
+"""Beside class ids, these mean no class."""
 NOISE_REACH = 32
 """How many levels JPEG, or the foot of a soft edge, moves a value."""
 _MOST_COMPARED = 2048
 _FEWEST_DRAWN = 4
+_CROWD_OF_NOISE = 24
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,9 @@ def find_values(scan: Scan, table: ClassTable | None) -> FoundValues:
             pixels[value] += tally.pixels
             if tally.pixels > most.get(value, (0,))[0]:
                 most[value] = tally.pixels, mask.path
-    drawn = _drawn(counts[False], lossy=False)
+    drawn = _drawn(_shapes(counts[False]))
     known = drawn | (table.listed if table else set())
-    drawn |= {v for v in _drawn(counts[True], lossy=True) if nearest(v, known) is None}
+    drawn |= {v for v in _drawn_in_jpegs(_shapes(counts[True])) if nearest(v, known) is None}
     return FoundValues(by_colour, dict(pixels), {v: path for v, (_, path) in most.items()}, drawn)
 
 
@@ -64,35 +69,62 @@ def nearest(value: int, others: set[int]) -> int | None:
     return near[0] if len(near) == 1 else None
 
 
-def _drawn(counts: dict[int, list[int]], lossy: bool) -> set[int]:
-    values = sorted(counts, key=lambda value: (-counts[value][0], value))
-    if len(values) <= 2 and not lossy:
-        return set(values)
-    if not values:
-        return set()
-    pixels, inner, linked, between = np.array([counts[value] for value in values]).T
+class _Shapes(NamedTuple):
+    """The commonest values of a folder, in descending area, by the shape that each takes."""
+
+    values: list[int]
+    pixels: np.ndarray
+    inner: np.ndarray
+    solid: np.ndarray
+    """Regions with an inside."""
+    doubtful: np.ndarray
+    """Scattered pixels, and the steps of a soft edge. What is neither is a line or a speck."""
+    near: np.ndarray
+    """For each two values, whether noise could turn one into the other."""
+
+
+def _shapes(counts: dict[int, list[int]]) -> _Shapes:
+    values = sorted(counts, key=lambda value: (-counts[value][0], value))[:_MOST_COMPARED]
+    pixels, inner, linked, between = np.array([counts[v] for v in values]).reshape(-1, 4).T
     solid = inner * 10 >= pixels
-    stroke = (linked * 2 >= pixels) & (pixels >= _FEWEST_DRAWN)
+    scattered = (linked * 2 < pixels) | (pixels < _FEWEST_DRAWN)
     slope = ~solid & (between * 2 >= pixels)
     # One thin value between two others is an outline class; several that share it, a soft edge.
     soft = slope & (slope.sum() >= 3) & (pixels < 0.95 * pixels[slope].sum())
-    doubtful = ~solid & (~stroke | soft)
+    near = ~np.eye(len(values), dtype=bool)
+    for levels in np.array([channels(value) for value in values]).T:
+        near &= np.abs(levels[:, None] - levels) <= NOISE_REACH
+    return _Shapes(values, pixels, inner, solid, ~solid & (scattered | soft), near)
 
-    colours = np.array([channels(value) for value in values[:_MOST_COMPARED]])
-    drawn = set() if lossy else {value for value, s in zip(values, solid, strict=True) if s}
-    for index in np.flatnonzero(~doubtful[:_MOST_COMPARED]):
-        near = np.abs(colours - colours[index]).max(axis=1) <= NOISE_REACH
-        near[index] = False
-        crowd = pixels[:_MOST_COMPARED][near & doubtful[:_MOST_COMPARED]]
-        is_peak = not near[:index].any()
-        if lossy:
-            is_drawn = is_peak and (inner[index] >= 16 or pixels[index] * 200 >= pixels.sum())
-        else:
-            towers = pixels[index] >= 4 * crowd.max(initial=0)
-            is_drawn = len(crowd) < 3 or (is_peak and towers) or pixels[index] >= 4 * crowd.sum()
-        if is_drawn:
-            drawn.add(values[index])
-    return drawn
+
+def _peaks(shapes: _Shapes) -> np.ndarray:
+    """Whether each value is commoner than all that are near it."""
+    return ~np.tril(shapes.near).any(axis=1)
+
+
+def _drawn_in_jpegs(shapes: _Shapes) -> set[int]:
+    is_large = (shapes.inner >= 16) | (shapes.pixels * 200 >= shapes.pixels.sum())
+    return set(compress(shapes.values, _peaks(shapes) & ~shapes.doubtful & is_large))
+
+
+def _drawn(shapes: _Shapes) -> set[int]:
+    values, pixels, _, solid, doubtful, near = shapes
+    # Noise and soft edges lie around regions; without any, the speckle is all that was drawn.
+    if len(values) <= 2 or (not solid.any() and len(values) < _CROWD_OF_NOISE):
+        return set(values)
+    crowd = near & doubtful
+    crowd_size, is_peak = crowd.sum(axis=1), _peaks(shapes)
+    # Noise makes flat patches too, but only beside a commoner value and among many others.
+    regions = solid & (is_peak | (crowd_size < _CROWD_OF_NOISE))
+    towers = is_peak & (pixels >= 4 * (crowd * pixels).max(axis=1))
+    lines = ~solid & ~doubtful & ((crowd_size < 3) | towers | (pixels >= 4 * (crowd @ pixels)))
+
+    # Where classes are levels spread far apart, a line that is nearly one of them is a slip.
+    levels = set(compress(values, regions))
+    thin_ids = levels <= {0, *VOID_VALUES} and 1 in compress(values, lines)
+    if len(levels) >= 2 and not near[regions][:, regions].any() and not thin_ids:
+        lines &= ~near[:, regions].any(axis=1)
+    return set(compress(values, regions | lines))
 
 
 def _palettes_by_colour(scan: Scan, table: ClassTable | None) -> bool:
