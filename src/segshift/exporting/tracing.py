@@ -1,0 +1,69 @@
+"""From a PyTorch network to an ONNX graph of its scores."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import onnx
+import torch
+
+from segshift.core.errors import InputError
+from segshift.inference.folding import folded_scorer
+from segshift.inference.onnx_files import NETWORK_INPUT, NETWORK_OUTPUT
+from segshift.models.card import Model
+
+OPSET = 18
+"""The oldest whose Resize can antialias."""
+
+_EXAMPLE_SIZE = 160, 224
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the exporter's and the quantiser's talk, which asks nothing of the user."""
+    disabled_up_to = logging.root.manager.disable
+    handlers = logging.root.handlers[:]
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        logging.disable(disabled_up_to)
+        logging.root.handlers[:] = handlers  # logging through the root logger installs one
+
+
+def trace(model: Model, size: tuple[int, int] | None) -> onnx.ModelProto:
+    """A graph from N×bands×H×W in 0..1 to coarse scores; with `size`, for one such image only."""
+    # Folding first leaves the exporter far fewer operations to follow.
+    scorer = folded_scorer(model.network, torch.device("cpu"))
+    example = torch.zeros(1 if size else 2, model.card.pixels.bands, *(size or _EXAMPLE_SIZE))
+    free = None if size else ({0: "batch", 2: "working_height", 3: "working_width"},)
+    try:
+        with quietly():
+            program = torch.onnx.export(
+                scorer,
+                (example,),
+                input_names=[NETWORK_INPUT],
+                output_names=[NETWORK_OUTPUT],
+                dynamic_shapes=free,
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cure = "" if size else " A network that depends on the image's size may export with --size."
+        raise InputError(
+            f"The network '{model.card.network.name}' cannot be exported: {cause}{cure}"
+        ) from error
+    assert program is not None
+    graph = program.model_proto
+    # Stack traces, with the paths of the machine that exported.
+    for part in (graph.graph, *graph.graph.node, *graph.graph.value_info):
+        del part.metadata_props[:]
+    return graph

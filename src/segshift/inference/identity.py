@@ -1,0 +1,31 @@
+"""Keys that change whenever a model would predict differently."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from segshift.core.files import content_digest, digest
+from segshift.models.card import Model
+from segshift.models.storage import model_file
+
+
+def weights_digest(state: Mapping[str, Tensor]) -> str:
+    """The same for weights in memory, on any device, as in their file."""
+    total = hashlib.sha256()
+    for name, value in sorted(state.items()):
+        total.update(name.encode())
+        total.update(value.cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return total.hexdigest()
+
+
+def model_key(model: str | Path | Model) -> str:
+    if isinstance(model, Model):
+        return digest([weights_digest(model.network.state_dict()), model.card.model_dump_json()])
+    file = model_file(model)
+    parts = [file]
+    if file.suffix.lower() == ".onnx":
+        parts += [file.with_suffix(".yaml"), file.with_name(f"{file.name}.data")]
+    return digest([content_digest(part) for part in parts if part.is_file()])

@@ -1,0 +1,145 @@
+"""Scores as cityscapesScripts works them out: from one confusion matrix over a whole folder."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+from pydantic import BaseModel
+
+from segshift.core.errors import InputError
+from segshift.core.limits import IGNORE
+from segshift.core.parallel import map_ahead
+from segshift.core.progress import track
+from segshift.data.folders import LabelledFolder
+from segshift.data.rasters import Window
+from segshift.inference.predictor import Predictor
+from segshift.inference.stream import Failure, Labelled, io_threads, label_images
+
+_COUNTED_AT_ONCE = 1 << 20
+
+
+class Scores(BaseModel):
+    """Scores from 0 to 100. A class in neither truth nor prediction is None, and in no mean."""
+
+    miou: float
+    iou: dict[str, float | None]
+    dice: float
+    class_dice: dict[str, float | None]
+    confusion: list[list[int]]
+    """Pixels by true class and predicted class; the last column counts those given no class."""
+    subset_miou: dict[str, float]
+    """Means over a benchmark's usual subsets of classes, such as SYNTHIA's 16 and 13."""
+
+
+def confusion(truth: np.ndarray, predicted: np.ndarray, num_classes: int) -> np.ndarray:
+    """C×(C+1) pixel counts. Ignored truth counts for nothing; the last column is for IGNORE."""
+    truth, predicted = np.ravel(truth), np.ravel(predicted)
+    side = num_classes + 1
+    counts = np.zeros(side * side, np.int64)
+    for start in range(0, truth.size, _COUNTED_AT_ONCE):
+        rows, columns = (
+            np.minimum(labels[start : start + _COUNTED_AT_ONCE], num_classes).astype(np.uint16)
+            for labels in (truth, predicted)
+        )
+        counts += np.bincount(rows * side + columns, minlength=side * side)
+    return counts.reshape(side, side)[:-1]
+
+
+def class_iou(matrix: np.ndarray) -> np.ndarray:
+    """Each class's IoU from 0 to 100, NaN where it is neither true nor predicted anywhere."""
+    hits = np.diagonal(matrix)
+    union = matrix.sum(1) + matrix.sum(0)[: len(hits)] - hits
+    return np.divide(100.0 * hits, union, out=np.full(len(hits), np.nan), where=union > 0)
+
+
+def evaluate_model(
+    predictor: Predictor,
+    test: LabelledFolder,
+    *,
+    flip: bool = False,
+    scales: Sequence[float] = (1.0,),
+) -> Scores:
+    """Score a model at each mask's own size, as `predict` would label it."""
+    images = test.folder.images
+    to_test = _class_table(predictor.card.classes, test)
+    whole_mask = lru_cache(maxsize=1)(test.read_labels)
+
+    def count(piece: Labelled | Failure) -> np.ndarray:
+        if isinstance(piece, Failure):
+            raise piece.error
+        index, tile, _, found = piece
+        if images[index].windowed:
+            truth = test.read_labels(index, tile.keep)
+        else:
+            truth = whole_mask(index)[tile.keep.slices]
+        return confusion(truth, to_test[tile.crop(found.labels)], len(test.classes))
+
+    pieces = label_images(predictor, images, flip=flip, scales=scales)
+    total = sum(len(predictor.tiles(image.height, image.width)) for image in images)
+    return _summarise(map_ahead(count, pieces, io_threads(predictor)), total, test)
+
+
+def evaluate_masks(predicted: LabelledFolder, test: LabelledFolder) -> Scores:
+    """Score written masks, matched to the test folder by image name and class name."""
+    images = test.folder.images
+    to_test = _class_table(predicted.classes, test)
+    positions = {image.name: index for index, image in enumerate(predicted.folder.images)}
+    if missing := [image for image in images if image.name not in positions]:
+        raise InputError(
+            f"{len(missing)} test images have no predicted mask, such as {missing[0].path}. "
+            "Predict the whole test folder."
+        )
+
+    def count(part: tuple[int, Window]) -> np.ndarray:
+        index, window = part
+        truth = test.read_labels(index, window)
+        labels = to_test[predicted.read_labels(positions[images[index].name], window)]
+        return confusion(truth, labels, len(test.classes))
+
+    parts = [(index, window) for index, image in enumerate(images) for window in image.windows()]
+    return _summarise(map_ahead(count, parts), len(parts), test)
+
+
+def _class_table(classes: Sequence[str], test: LabelledFolder) -> np.ndarray:
+    """Maps predicted indices to the test folder's. A class that it lacks becomes no class."""
+    if not set(classes) & set(test.classes):
+        raise InputError(
+            f"The predicted classes ({', '.join(classes)}) share no name with those of "
+            f"{test.folder.root} ({', '.join(test.classes)}). Name them alike in classes.yaml."
+        )
+    table = np.full(256, IGNORE, np.uint8)
+    for index, name in enumerate(classes):
+        if name in test.classes:
+            table[index] = test.classes.index(name)
+    return table
+
+
+def _summarise(matrices: Iterable[np.ndarray], total: int, test: LabelledFolder) -> Scores:
+    matrix = np.asarray(sum(track(matrices, "Scoring", total)))
+    if not matrix.any():
+        raise InputError(
+            f"No pixel in {test.folder.root} has a class, so there is nothing to score. "
+            "See how its masks are read with `segshift check`."
+        )
+    iou = class_iou(matrix)
+    dice = 200 * iou / (100 + iou)
+    subsets = {name: iou[np.isin(test.classes, some)] for name, some in test.class_subsets.items()}
+    return Scores(
+        miou=float(np.nanmean(iou)),
+        iou=_by_name(test.classes, iou),
+        dice=float(np.nanmean(dice)),
+        class_dice=_by_name(test.classes, dice),
+        confusion=matrix.tolist(),
+        subset_miou={
+            name: float(np.nanmean(some))
+            for name, some in subsets.items()
+            if not np.isnan(some).all()
+        },
+    )
+
+
+def _by_name(classes: Sequence[str], scores: np.ndarray) -> dict[str, float | None]:
+    return {
+        name: None if np.isnan(score) else float(score)
+        for name, score in zip(classes, scores, strict=True)
+    }
