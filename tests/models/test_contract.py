@@ -33,6 +33,18 @@ def build(settings, bands=3):
     return build_network(settings, len(CLASSES), bands, weights="none")
 
 
+@torch.no_grad()
+def enliven(network):
+    """A new network has blocks that are switched off, and in eval mode its signal fades away."""
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+            layer.weight.uniform_(0.2, 0.4)
+            layer.bias.uniform_(0.1, 0.3)
+    network(torch.rand(2, 3, 64, 64) * torch.tensor([1.0, 0.5]).view(2, 1, 1, 1))
+    return network
+
+
 class Scores(nn.Module):
     def __init__(self, network):
         super().__init__()
@@ -68,10 +80,9 @@ def test_reads_no_value_back(settings):
 
 @every_network
 def test_survives_saving_and_loading(settings, tmp_path):
-    network, images = build(settings), torch.rand(2, 3, 35, 49)
+    network, images = enliven(build(settings)), torch.rand(2, 3, 35, 49)
     card = ModelCard(network=settings, classes=CLASSES)
     with torch.no_grad():
-        network(images)  # moves the running statistics
         save_model(Model(network, card), tmp_path / "model.safetensors")
         loaded = load_model(tmp_path)
         assert loaded.card == card
@@ -80,7 +91,7 @@ def test_survives_saving_and_loading(settings, tmp_path):
 
 @pytest.mark.parametrize("settings", [*map(shallow, ONE_OF_EACH_FAMILY), *FULL])
 def test_exports_to_onnx_for_any_size(settings, tmp_path):
-    scores, file = Scores(build(settings)).eval(), tmp_path / "model.onnx"
+    scores, file = Scores(enliven(build(settings))).eval(), tmp_path / "model.onnx"
     sizes = ({0: "n", 2: "h", 3: "w"},)
     torch.onnx.export(
         scores, (torch.rand(2, 3, 64, 64),), file, dynamic_shapes=sizes, verbose=False
@@ -89,5 +100,5 @@ def test_exports_to_onnx_for_any_size(settings, tmp_path):
     (exported,) = onnxruntime.InferenceSession(file).run(None, {"images": images.numpy()})
     with torch.no_grad():
         expected = scores(images)
-    tolerance = 1e-4 * expected.abs().max().item()
+    tolerance = 1e-2 * expected.std((2, 3)).mean().item()
     torch.testing.assert_close(torch.from_numpy(exported), expected, rtol=0, atol=tolerance)

@@ -112,6 +112,87 @@ def test_the_stored_file_rebuilds_plfs_quirks(tmp_path):
     )
 
 
+def group(**parts):
+    return nn.ModuleDict(parts)
+
+
+def conv(inputs, outputs, rate=0, bias=False):
+    """3×3 at a dilation of `rate`, or 1×1 without one."""
+    return nn.Conv2d(inputs, outputs, 3 if rate else 1, 1, rate, rate or 1, bias=bias)
+
+
+def enlarged(maps, like):
+    return F.interpolate(maps, like.shape[-2:], mode="bilinear", align_corners=True)
+
+
+@torch.no_grad()
+def test_plfs_decoder_keeps_its_logits(tmp_path):
+    features, _, state = plf_student()
+    bn, relu, skip = nn.BatchNorm2d, nn.ReLU(), nn.Identity()
+    branches = {
+        f"aspp{number}": group(atrous_conv=conv(320, 256, rate), bn=bn(256))
+        for number, rate in enumerate((0, 6, 12, 18), 1)
+    }
+    pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), conv(320, 256), bn(256), relu)
+    aspp = group(**branches, global_avg_pool=pooled, conv1=conv(1280, 256), bn1=bn(256)).eval()
+    refine = conv(304, 256, 1), bn(256), relu, skip, conv(256, 256, 1), bn(256), relu, skip
+    last_conv = nn.Sequential(*refine, conv(256, 19, bias=True))
+    decoder = group(conv1=conv(24, 48), bn1=bn(48), last_conv=last_conv).eval()
+    state = {name: value for name, value in state.items() if name.startswith("backbone.")}
+    state |= group(aspp=aspp, decoder=decoder).state_dict()
+
+    early, last = (run_plf_trunk(features[:end], CAFFE_INPUT) for end in (4, 18))
+    views = [relu(branch.bn(branch.atrous_conv(last))) for branch in branches.values()]
+    context = relu(aspp.bn1(aspp.conv1(torch.cat([*views, enlarged(pooled(last), last)], 1))))
+    detail = relu(decoder.bn1(decoder.conv1(early)))
+    expected = enlarged(last_conv(torch.cat([enlarged(context, early), detail], 1)), IMAGES)
+    found = read_published(saved(state, tmp_path), "plf").network(IMAGES).logits
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
+
+
+def gated_head(channels):
+    branches = nn.ModuleList(
+        nn.Sequential(conv(channels, 256, rate, bias=True), nn.GroupNorm(32, 256), nn.ReLU())
+        for rate in (0, *RATES)
+    )
+    gate = nn.Sequential(nn.Linear(1280, 80), nn.ReLU(), nn.Linear(80, 1280), nn.Sigmoid())
+    merge = nn.Sequential(group(se=gate), conv(1280, 512, 1, bias=True), nn.GroupNorm(32, 512))
+    head = nn.Sequential(nn.Identity(), conv(512, 19))
+
+    def run(maps):
+        views = torch.cat([branch(maps) for branch in branches], 1)
+        return head(merge[1:](views * gate(views.mean((2, 3))).view(1, -1, 1, 1)))
+
+    return group(conv2d_list=branches, bottleneck=merge, head=head), run
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_seg_uncertainty_keeps_the_blend_of_its_heads(caffe_resnet, tmp_path):
+    (aux, run_aux), (main, run_main) = gated_head(1024), gated_head(3072)
+    state = caffe_resnet.state_dict(prefix="module.")
+    state |= group(layer5=aux, layer6=main).state_dict(prefix="module.")
+    network = read_published(saved(state, tmp_path), "seg-uncertainty").network
+    third = caffe_resnet[:-1](CAFFE_INPUT)
+    expected = run_main(torch.cat([caffe_resnet.layer4(third), third], 1)) + run_aux(third) / 2
+    torch.testing.assert_close(network.score(network.coarse(IMAGES)), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_adaptsegnets_vgg_keeps_its_logits(tmp_path):
+    torch.manual_seed(0)
+    first, relu, head = torchvision.models.vgg16().features[:23], nn.ReLU(), v2_head(1024)
+    shapes = [(512, 512, 2)] * 3 + [(512, 1024, 4), (1024, 1024, 4)]
+    rest = (part for shape in shapes for part in (conv(*shape, bias=True), relu))
+    features = nn.Sequential(*first, *rest)
+    state = group(features=features, classifier=group(conv2d_list=head)).state_dict()
+    network = read_published(saved(state, tmp_path), "adaptsegnet").network
+    maps = features(CAFFE_INPUT)
+    expected = head[0](maps) + head[1](maps)
+    torch.testing.assert_close(network.coarse(IMAGES).logits, expected, rtol=0, atol=1e-5)
+
+
 def marks(*layers):
     return {f"{layer}.weight": torch.zeros(19, 1) for layer in layers}
 

@@ -22,9 +22,9 @@ class NetworkSettings(Settings):
     """A timm backbone in place of the architecture's own."""
     aux_head: bool = False
     """Add a second head on the last stage but one. Methods that need it turn it on."""
-    zoom: float = Field(1.0, gt=0, le=8)
+    zoom: float = Field(default=1.0, gt=0, le=8)
     """DINOv2 only: how much the image is enlarged before it is cut into patches."""
-    branches: int = Field(4, ge=1, le=4)
+    branches: int = Field(default=4, ge=1, le=4)
     """DeepLab only: how many of the dilations 6, 12, 18 and 24 a v2 head adds up."""
     pad_before_expansion: bool = False
     """MobileNetV2 only: pad each block's input, as PLF's checkpoints expect."""
@@ -40,9 +40,9 @@ class ModelCard(Settings):
     """Likewise for pixels with no class."""
     pixels: PixelFormat = PixelFormat()
     read: ReadSettings = ReadSettings()
-    scale: float = Field(1.0, gt=0, le=64)
+    scale: float = Field(default=1.0, gt=0, le=64)
     """The working scale: images are resized by this factor before the network sees them."""
-    tile: int = Field(2048, ge=32, le=MAX_TILE)
+    tile: int = Field(default=2048, ge=32, le=MAX_TILE)
     """Above this many pixels a side, at the working scale, prediction slides windows."""
 
     @model_validator(mode="after")

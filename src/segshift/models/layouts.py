@@ -27,11 +27,11 @@ def from_caffe_input(first_layer: Tensor) -> Tensor:
 
 def from_numbered_mobilenet(state: State, prefix: str = "") -> State:
     """timm's names for a MobileNetV2 whose layers are numbered, as torchvision's and PLF's are."""
-    blocks = [("features.0", "", ("conv_stem", "bn1"))]
+    blocks: list[tuple[str, str, tuple[str, ...]]] = [("features.0", "", ("conv_stem", "bn1"))]
     for number, block in enumerate(_MOBILENET_BLOCKS, 1):
         layers = _FIRST_BLOCK_LAYERS if number == 1 else _BLOCK_LAYERS
         blocks.append((f"features.{number}", f"{block}.", layers))
-    names = {}
+    names: dict[str, str] = {}
     for theirs, ours, our_layers in blocks:
         # The two number a block's layers differently, but in the same order.
         inside = re.compile(rf"({re.escape(prefix + theirs)}\.(?:conv\.)?[\d.]+)\.weight")

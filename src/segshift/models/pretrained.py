@@ -28,7 +28,7 @@ def timm_backbone(name: str, bands: int, weights: Weights, **options: Any) -> An
     by_name = weights == "pretrained"
     try:
         with _quiet_loading():
-            backbone = timm.create_model(name, pretrained=by_name, in_chans=bands, **options)
+            backbone: Any = timm.create_model(name, pretrained=by_name, in_chans=bands, **options)
     except (TypeError, AssertionError, NotImplementedError) as error:
         raise InputError(_unusable(name, error)) from error
     except Exception as error:  # the hub's client has many errors, which change with its version

@@ -75,23 +75,20 @@ def find_layout(state: State) -> Layout | None:
 
 
 def describe_network(state: State, layout: Layout, branches: int) -> NetworkSettings:
-    mobile = "backbone.features.0.0.weight" in state
-    plf_trunk = "mobilenetv2" if mobile else "drn54" if "backbone.layer0.0.weight" in state else ""
-    match layout:
-        case Layout.GATED_HEADS:
-            return NetworkSettings(name="mrnet-resnet101", aux_head=True)
-        case Layout.PLF_V3PLUS:
-            name = f"deeplabv3plus-{plf_trunk or 'resnet101'}"
-            return NetworkSettings(name=name, pad_before_expansion=mobile)
-        case Layout.PLF_V2:
-            name = f"deeplabv2-{plf_trunk or 'resnet101s16'}"
-        case Layout.VGG:
-            name = "deeplabv2-vgg16"
-        case _:
-            name = "deeplabv2-resnet101"
-    aux_head = layout is Layout.TWO_HEADS
+    mobilenet = "backbone.features.0.0.weight" in state
+    drn = "backbone.layer0.0.weight" in state
+    plf_trunk = "mobilenetv2" if mobilenet else "drn54" if drn else None
+    names = {
+        Layout.GATED_HEADS: "mrnet-resnet101",
+        Layout.VGG: "deeplabv2-vgg16",
+        Layout.PLF_V2: f"deeplabv2-{plf_trunk or 'resnet101s16'}",
+        Layout.PLF_V3PLUS: f"deeplabv3plus-{plf_trunk or 'resnet101'}",
+    }
     return NetworkSettings(
-        name=name, aux_head=aux_head, branches=branches, pad_before_expansion=mobile
+        name=names.get(layout, "deeplabv2-resnet101"),
+        aux_head=layout in (Layout.TWO_HEADS, Layout.GATED_HEADS),
+        branches=4 if layout is Layout.PLF_V3PLUS else branches,  # its head has no such fault
+        pad_before_expansion=mobilenet,
     )
 
 
