@@ -99,7 +99,7 @@ def _shapes(counts: dict[int, list[int]]) -> _Shapes:
 
 def _peaks(shapes: _Shapes) -> np.ndarray:
     """Whether each value is commoner than all that are near it."""
-    return ~np.tril(shapes.near).any(axis=1)
+    return np.tril(shapes.near).sum(axis=1) == 0
 
 
 def _drawn_in_jpegs(shapes: _Shapes) -> set[int]:
