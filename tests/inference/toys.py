@@ -1,4 +1,4 @@
-"""A toy task, in which a pixel's class is its strongest colour, and a network that has learnt it."""
+"""A toy task, where a pixel's class is its strongest colour, and a network that knows it."""
 
 from functools import cache
 

@@ -1,0 +1,218 @@
+"""Predicting a file, a folder tree or a video into a folder of masks."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import BaseModel, Field, field_validator
+
+from segshift.core.classes import CLASSES_FILE
+from segshift.core.devices import choose_device
+from segshift.core.files import digest
+from segshift.core.parallel import map_ahead
+from segshift.core.progress import say, track
+from segshift.core.settings import ReadSettings, Settings
+from segshift.data.mask_files import mask_encoding, write_classes
+from segshift.data.rasters import ImageFile
+from segshift.inference.identity import model_key
+from segshift.inference.inputs import Inputs, Problem, open_inputs
+from segshift.inference.ledger import Ledger, Record
+from segshift.inference.outputs import OVERLAYS, Outputs, write_areas
+from segshift.inference.planning import Plan, plan_work, require_outside
+from segshift.inference.predictor import Predictor, load_predictor
+from segshift.inference.stream import Failure, Labelled, io_threads, label_images
+from segshift.inference.video import write_video
+from segshift.models.card import Model
+
+AREAS_FILE = "areas.csv"
+
+
+class PredictSettings(Settings):
+    """What to write, and how to predict it."""
+
+    overlays: bool = False
+    """Also write each image tinted by class, under `overlays/`."""
+    confidence: bool = False
+    """Also write each pixel's top probability out of 255, under `confidence/`."""
+    areas: bool = False
+    """Also write each image's area by class, in `areas.csv`."""
+    flip: bool = False
+    """Average with the prediction for the mirrored image."""
+    scales: tuple[Annotated[float, Field(gt=0, le=4)], ...] = Field((1.0,), min_length=1)
+    """Average over these multiples of the working scale, as `0.75,1,1.25`."""
+    encoding: Literal["index", "source", "cityscapes"] = "index"
+    """Mask values: class indices, the source masks' own, or Cityscapes label ids."""
+    tile: int | None = Field(None, ge=32)
+    """The largest window's side at the working scale, in place of the model's."""
+    scale: float | None = Field(None, gt=0, le=64)
+    """The working scale, in place of the model's."""
+    read: ReadSettings | None = None
+    """How files become pixels, in place of the way that the model was trained with."""
+
+    @field_validator("scales", mode="before")
+    @classmethod
+    def _split(cls, given: Any) -> Any:
+        return given.split(",") if isinstance(given, str) else given
+
+
+class PredictResult(BaseModel):
+    """Under torchrun, this rank's share."""
+
+    out: Path
+    predicted: int
+    already_done: int
+    problems: list[Problem]
+
+
+def predict_files(
+    model: str | Path | Model,
+    input: Path,
+    out: Path,
+    settings: PredictSettings = PredictSettings(),  # noqa: B008 (frozen)
+    device: str | torch.device = "auto",
+) -> PredictResult:
+    """Write masks under `out`, going on from whatever an earlier call left there."""
+    require_outside(input, out)
+    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    predictor = load_predictor(model, _own_device(device))
+    changes = {name: getattr(settings, name) for name in ("tile", "scale", "read")}
+    card = predictor.card.model_copy(update={k: v for k, v in changes.items() if v is not None})
+    predictor.card = card
+    encoding = mask_encoding(
+        settings.encoding, card.classes, card.source_values, card.source_ignore
+    )
+    outputs = Outputs(out, card, encoding, settings.overlays, settings.confidence)
+    inputs, ledger = open_inputs(input, predictor), Ledger(out)
+    how = card.model_dump(), settings.flip, settings.scales, settings.encoding
+    recipe = digest([model_key(model), how])
+
+    plan = plan_work(inputs, outputs, ledger, recipe, rank, ranks)
+    summaries = _summaries(inputs, outputs, ledger, recipe, settings.areas)
+    # A refusal should leave nothing behind, not even a lock.
+    with ledger.turn() if ledger.folder.is_dir() else nullcontext():
+        for name in (CLASSES_FILE, *summaries):
+            ledger.require_ours(ledger.get(f"/{name}"), [out / name])
+
+    with ledger.working(rank):
+        _clear_stale(plan, ledger, [AREAS_FILE, _overlay_video(input)])
+        _write_shared(ledger, recipe, CLASSES_FILE, lambda: write_classes(out, encoding))
+        readers = 1 if inputs.film else None
+        outcomes = _predict(predictor, plan.todo, outputs, ledger, settings, readers)
+        failed = [each for each in track(outcomes, "Predicting", len(plan.todo)) if each]
+        # Every rank writes these, so the last to finish leaves them complete.
+        for name, write in summaries.items():
+            _write_shared(ledger, recipe, name, write)
+    return PredictResult(
+        out=out,
+        predicted=len(plan.todo) - len(failed),
+        already_done=plan.done,
+        problems=[*(inputs.problems if rank == 0 else []), *failed],
+    )
+
+
+def _own_device(name: str | torch.device) -> torch.device:
+    device = choose_device(str(name))
+    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    return device
+
+
+def _overlay_video(video: Path) -> str:
+    return f"{OVERLAYS}/{video.stem}.mp4"
+
+
+def _summaries(
+    inputs: Inputs, outputs: Outputs, ledger: Ledger, recipe: str, areas: bool
+) -> dict[str, Callable[[], None]]:
+    """The files that are made from all the images' outputs, and what writes each."""
+
+    def tabulate() -> None:
+        names = sorted(record.name for record in ledger.images())
+        records = (record for record in map(ledger.get, names) if record)
+        finished = (each for each in records if each.class_pixels and each.recipe == recipe)
+        write_areas(outputs.out / AREAS_FILE, outputs.card.classes, finished)
+
+    def assemble(path: Path, rate: float) -> None:
+        pictures = map(outputs.overlay_path, inputs.images)
+        if drawn := [picture for picture in pictures if picture.is_file()]:
+            write_video(path, drawn, rate)
+
+    summaries: dict[str, Callable[[], None]] = {AREAS_FILE: tabulate} if areas else {}
+    if inputs.film and outputs.overlays:
+        name = _overlay_video(inputs.film.path)
+        summaries[name] = partial(assemble, outputs.out / name, inputs.film.rate)
+    return summaries
+
+
+def _write_shared(ledger: Ledger, recipe: str, name: str, write: Callable[[], None]) -> None:
+    # No image's name starts with a slash.
+    record = Record(name=f"/{name}", recipe=recipe)
+    with ledger.turn(), ledger.recording(record, [ledger.out / name]):
+        write()
+
+
+def _clear_stale(plan: Plan, ledger: Ledger, summaries: list[str]) -> None:
+    """Remove first what no longer holds, so that an interruption leaves no old beside new."""
+    if outdated := sum(bool(record.files) for record in plan.stale):
+        say(f"The model, a setting or the input changed for {outdated} images in {ledger.out}.")
+    if plan.unrelated:
+        say(f"{ledger.out} also holds labels for {plan.unrelated} images that are not inputs now.")
+    if plan.stale or any(not record.class_pixels for _, record in plan.todo):
+        with ledger.turn():
+            for record in filter(None, (ledger.get(f"/{name}") for name in summaries)):
+                ledger.discard(record)
+    for record in plan.stale:
+        ledger.discard(record)
+
+
+class _Unreadable(Exception):  # noqa: N818
+    """Carries an input's fault out through the writers, whose own faults end the whole job."""
+
+
+def _predict(
+    predictor: Predictor,
+    todo: list[tuple[ImageFile, Record]],
+    outputs: Outputs,
+    ledger: Ledger,
+    settings: PredictSettings,
+    readers: int | None,
+) -> Iterator[Problem | None]:
+    """An outcome for each image, once its files are written."""
+
+    def readable(pieces: Iterable[Labelled | Failure]) -> Iterator[Labelled]:
+        for piece in pieces:
+            if isinstance(piece, Failure):
+                raise _Unreadable(str(piece.error))
+            yield piece
+
+    def write(index: int, pieces: Iterable[Labelled | Failure]) -> Problem | None:
+        image, record = todo[index]
+        try:
+            with ledger.recording(record, outputs.paths(image)):
+                record.class_pixels = outputs.write(image, readable(pieces))
+        except _Unreadable as error:
+            return Problem(file=str(image.path), message=str(error))
+        return None
+
+    def jobs() -> Iterator[Callable[[], Problem | None]]:
+        stream = label_images(
+            predictor,
+            [image for image, _ in todo],
+            flip=settings.flip,
+            scales=settings.scales,
+            confidence=settings.confidence,
+            readers=readers,
+        )
+        for index, pieces in groupby(stream, lambda piece: piece.image):
+            image = todo[index][0]
+            if len(predictor.tiles(image.height, image.width)) == 1:
+                yield partial(write, index, [next(pieces)])
+            else:  # too large to hold, so it is written here, window by window
+                yield partial(lambda outcome: outcome, write(index, pieces))
+
+    return map_ahead(lambda job: job(), jobs(), io_threads(predictor))

@@ -1,0 +1,59 @@
+"""What there is to predict in a file, a folder tree or a video."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from segshift.core.errors import InputError
+from segshift.core.parallel import map_ahead
+from segshift.data.discovery import find_images
+from segshift.data.images import open_images
+from segshift.data.rasters import ImageFile
+from segshift.inference import video
+from segshift.inference.predictor import Predictor
+
+
+class Problem(BaseModel):
+    file: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Inputs:
+    images: list[ImageFile]
+    files: list[Path]
+    """Those that could not be opened too."""
+    problems: list[Problem]
+    film: video.Video | None = None
+
+
+def open_inputs(path: Path, predictor: Predictor) -> Inputs:
+    """Reads headers only. A bad file is a problem; nothing but bad files is an error."""
+    card = predictor.card
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give an image, a folder or a video.")
+    if path.is_file() and path.suffix.lower() in video.SUFFIXES:
+        predictor.require_pixel_type("uint8", str(path))
+        film = video.Video(path, card.read, card.pixels.bands)
+        problems = [Problem(file=str(path), message=film.damage)] if film.damage else []
+        return Inputs(film.frames(), [path], problems, film)
+
+    def open_file(entry: tuple[str, Path]) -> list[ImageFile] | Problem:
+        name, file = entry
+        try:
+            images = open_images(file, card.read, card.pixels.bands, name)
+            for image in images:
+                predictor.require_pixel_type(image.dtype, str(file))
+        except InputError as error:
+            return Problem(file=str(file), message=str(error))
+        return images
+
+    files = find_images(path) if path.is_dir() else {path.stem: path}
+    opened = list(map_ahead(open_file, files.items()))
+    images = [image for each in opened if isinstance(each, list) for image in each]
+    problems = [each for each in opened if isinstance(each, Problem)]
+    if not images:
+        others = f" Nor can the other {len(files) - 1} be predicted." if len(files) > 1 else ""
+        raise InputError(problems[0].message + others)
+    return Inputs(images, list(files.values()), problems)

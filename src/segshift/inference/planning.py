@@ -1,0 +1,104 @@
+"""Which images an output folder still needs, and whether writing them is safe."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from segshift.core.errors import InputError
+from segshift.core.files import stamp
+from segshift.data.rasters import ImageFile
+from segshift.inference.inputs import Inputs
+from segshift.inference.ledger import Ledger, Record
+from segshift.inference.outputs import Outputs
+
+
+@dataclass
+class Plan:
+    """One rank's share of the work."""
+
+    todo: list[tuple[ImageFile, Record]] = field(default_factory=list)
+    done: int = 0
+    stale: list[Record] = field(default_factory=list)
+    """Earlier outputs for these inputs that no longer hold."""
+    unrelated: int = 0
+    """Images that the same model and settings labelled earlier, and that are not inputs now."""
+
+
+def require_outside(source: Path, out: Path) -> None:
+    if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
+        raise InputError(
+            f"{out} is, or lies in, the input folder {source}, where masks would be taken for "
+            "images. Choose an --out outside it."
+        )
+
+
+def plan_work(
+    inputs: Inputs, outputs: Outputs, ledger: Ledger, recipe: str, rank: int, ranks: int
+) -> Plan:
+    """Changes nothing, and raises if going on would cost the user a file."""
+    _require_distinct_names(inputs.images, outputs)
+    plan, sources = Plan(), {str(file.resolve()) for file in inputs.files}
+    for image in inputs.images[rank::ranks]:
+        earlier, paths = ledger.get(image.name), outputs.paths(image)
+        fresh = Record(
+            name=image.name,
+            recipe=recipe,
+            source=str(image.path.resolve()),
+            stamp=stamp([image.path]),
+            pixel_size=image.pixel_size,
+        )
+        ledger.require_ours(earlier, paths)
+        if earlier and earlier.source != fresh.source:
+            _require_moved(earlier, image, ledger)
+        if earlier and (earlier.recipe, earlier.stamp) == (fresh.recipe, fresh.stamp):
+            if all(ledger.holds(earlier, path) for path in paths):
+                plan.done += 1
+                continue
+            fresh = earlier
+        elif earlier:
+            plan.stale.append(earlier)
+        plan.todo.append((image, fresh))
+
+    names = {image.name for image in inputs.images}
+    for record in (record for record in ledger.images() if record.name not in names):
+        if record.source in sources and _outdated(record, recipe):
+            plan.stale += [record] if rank == 0 else []
+        elif record.recipe == recipe:
+            plan.unrelated += bool(ledger.files(record))
+        elif ledger.files(record):
+            raise InputError(
+                f"{ledger.out} holds labels for {record.source} from another model or other "
+                "settings, which would be mixed with the new ones. Choose another --out."
+            )
+    return plan
+
+
+def _require_moved(earlier: Record, image: ImageFile, ledger: Ledger) -> None:
+    """An image may take over the outputs of another of its name only if that one is gone."""
+    other = Path(earlier.source or "")
+    for path in ledger.files(earlier):
+        if other.is_file() or path.samefile(image.path):
+            raise _clash(image.path, other, path)
+
+
+def _outdated(record: Record, recipe: str) -> bool:
+    source = Path(record.source or "")
+    return not source.is_file() or (record.recipe, record.stamp) != (recipe, stamp([source]))
+
+
+def _require_distinct_names(images: list[ImageFile], outputs: Outputs) -> None:
+    owners: dict[str, ImageFile] = {}
+    for image in images:
+        for path in outputs.paths(image):
+            # Masks are read back by name without suffix, and most other systems ignore case.
+            name = str(path.with_suffix(""))
+            owner = owners.setdefault(name if sys.platform == "linux" else name.casefold(), image)
+            if owner is not image:
+                raise _clash(image.path, owner.path, path)
+
+
+def _clash(one: Path, other: Path, output: Path) -> InputError:
+    return InputError(
+        f"{one} and {other} would both be written as {output}. "
+        "Rename one, or predict them into different folders."
+    )
