@@ -233,7 +233,7 @@ def test_one_folder_holds_one_models_labels(tmp_path, photos, out):
     assert {row["image"] for row in areas(out)} == {"a", "c"}
 
 
-def test_mistakes_lose_nothing(tmp_path, photos, out):
+def test_mistakes_lose_nothing(tmp_path, photos, out, capfd):
     predict(photos, out)
     (tmp_path / "film.mp4").write_text("not a video")
     refused(tmp_path, "no model", photos, out, tmp_path / "absent")
@@ -243,6 +243,7 @@ def test_mistakes_lose_nothing(tmp_path, photos, out):
     refused(tmp_path, "Cannot write", photos, tmp_path / "film.mp4" / "out")
     with Ledger(out).working(0):
         refused(tmp_path, "Another process", photos, out)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_failure_to_write_ends_the_job(photos, out):

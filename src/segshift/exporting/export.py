@@ -199,8 +199,8 @@ def _agreement(
     same = close = total = 0
     for raster in rasters:
         (labels, confidence), expected = form.run(session, raster), form.expect(raster)
-        same += np.count_nonzero(labels == expected[0])
-        close += np.count_nonzero(np.abs(confidence - expected[1]) <= _CONFIDENCE_TOLERANCE)
+        same += int(np.sum(labels == expected[0]))
+        close += int(np.sum(np.abs(confidence - expected[1]) <= _CONFIDENCE_TOLERANCE))
         total += labels.size
     return 100 * same / total, 100 * close / total
 

@@ -56,7 +56,7 @@ def with_labels(network: onnx.ModelProto, model: Model, size: Size | None) -> on
         add("Identity", unit, out=NETWORK_INPUT)
     else:
         # Without excluding the outside, the edge pixels would weigh more than in PyTorch.
-        averaging = {"antialias": 1, "exclude_outside": 1} if card.scale < 1 else {}
+        averaging: dict[str, Any] = {"antialias": 1, "exclude_outside": 1} if card.scale < 1 else {}
         working = (
             np.array(working_size(*size, card.scale), np.int64)
             if size

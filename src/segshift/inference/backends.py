@@ -25,7 +25,7 @@ class Backend(Protocol):
 class TorchBackend:
     def __init__(self, network: Segmenter, device: torch.device, *, exact: bool) -> None:
         self.align_corners = network.align_corners
-        self._scorer = folded_scorer(network, device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._scorer = folded_scorer(network, device).to(memory_format=torch.channels_last)
         self._dtype = torch.float32 if exact else fast_dtype(device)
 
     def __call__(self, images: Tensor) -> Tensor:

@@ -43,13 +43,13 @@ class PredictSettings(Settings):
     """Also write each image's area by class, in `areas.csv`."""
     flip: bool = False
     """Average with the prediction for the mirrored image."""
-    scales: tuple[Annotated[float, Field(gt=0, le=4)], ...] = Field((1.0,), min_length=1)
+    scales: tuple[Annotated[float, Field(gt=0, le=4)], ...] = Field(default=(1.0,), min_length=1)
     """Average over these multiples of the working scale, as `0.75,1,1.25`."""
     encoding: Literal["index", "source", "cityscapes"] = "index"
     """Mask values: class indices, the source masks' own, or Cityscapes label ids."""
-    tile: int | None = Field(None, ge=32)
+    tile: int | None = Field(default=None, ge=32)
     """The largest window's side at the working scale, in place of the model's."""
-    scale: float | None = Field(None, gt=0, le=64)
+    scale: float | None = Field(default=None, gt=0, le=64)
     """The working scale, in place of the model's."""
     read: ReadSettings | None = None
     """How files become pixels, in place of the way that the model was trained with."""

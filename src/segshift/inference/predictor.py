@@ -64,8 +64,9 @@ class Predictor:
         raster = as_raster(image, self.card.read, self.card.pixels.bands)
         name = str(image) if isinstance(image, str | Path) else "The image"
         self.require_pixel_type(raster.pixels.dtype, name)
-        labels = np.empty(raster.pixels.shape[:2], np.uint8)
-        for tile in self.tiles(*labels.shape):
+        height, width = raster.pixels.shape[:2]
+        labels = np.empty((height, width), np.uint8)
+        for tile in self.tiles(height, width):
             (found,) = self.label([cut(raster, tile.read)], flip=flip, scales=scales)
             labels[tile.keep.slices] = tile.crop(found.labels)
         return labels

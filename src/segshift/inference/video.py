@@ -61,9 +61,13 @@ class Video:
         return as_raster(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB), self._read, self._bands)
 
     def _open(self) -> cv2.VideoCapture:
-        # FFmpeg would print its own complaints beside ours, and has no other switch.
+        # FFmpeg and OpenCV would print their own complaints beside ours.
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-        return cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG)
+        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        try:
+            return cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG)
+        finally:
+            cv2.utils.logging.setLogLevel(level)
 
 
 @dataclass(frozen=True)

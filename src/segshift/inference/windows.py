@@ -16,6 +16,7 @@ MAX_UNCUT_PIXELS = 64_000_000
 """A small working scale brings any raster within the tile size, but not within memory."""
 
 _MAX_STORED_SIDE = 4096
+_ROOMY_SIDE = 1536
 _MAX_MARGIN = 128
 _COARSEST_STRIDE = 32
 
@@ -40,7 +41,9 @@ def plan_windows(height: int, width: int, tile: int, scale: float) -> list[Tile]
     if max(working_size(height, width, scale)) <= tile and height * width <= MAX_UNCUT_PIXELS:
         whole = Window(0, 0, height, width)
         return [Tile(whole, whole)]
-    side = min(tile, max(int(_MAX_STORED_SIDE * scale), _COARSEST_STRIDE))
+    # Sliding holds windows read ahead and blocks being written too, so large tiles leave room.
+    roomy = max(tile * 3 // 4, _ROOMY_SIDE)
+    side = min(tile, roomy, max(int(_MAX_STORED_SIDE * scale), _COARSEST_STRIDE))
     rows, columns = _cut(height, side, scale), _cut(width, side, scale)
     return [
         Tile(_window(read_rows, read_columns), _window(keep_rows, keep_columns))
