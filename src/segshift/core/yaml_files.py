@@ -57,6 +57,7 @@ def _explain(error: Exception) -> str:
 def write_yaml(path: Path, content: Any) -> None:
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = None
+    yaml.width = MAX_YAML_BYTES  # wrapping can split a key, which then does not read back
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     text = io.StringIO()
     yaml.dump(content, text)

@@ -97,7 +97,7 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def study(self, *images: Tensor) -> list[Prediction]:
-        """The student's predictions for several batches, from one pass and one set of statistics."""
+        """The student's predictions for several batches, from one pass over them all."""
         whole, sizes = self.student(torch.cat(images)), [len(part) for part in images]
         fields = [
             [None] * len(sizes) if value is None else value.split(sizes)
@@ -110,7 +110,7 @@ class Method(nn.Module):
 
 
 class TeacherConfig(MethodConfig):
-    ema_decay: float = Field(0.99, ge=0, lt=1)
+    ema_decay: float = Field(default=0.99, ge=0, lt=1)
     """How much of itself the teacher keeps at each step."""
 
 

@@ -12,7 +12,7 @@ from segshift.ops.uncertainty import most_likely
 
 
 class DacsConfig(TeacherConfig):
-    threshold: float = Field(0.968, gt=0, lt=1)
+    threshold: float = Field(default=0.968, gt=0, lt=1)
     """Confidence that counts as sure."""
     appearance: Appearance = Appearance(hue=0.25, blur=0.5)
     """Changes to the mixed image."""

@@ -14,9 +14,9 @@ from segshift.ops.photometric import Appearance, vary_appearance
 
 
 class DistillConfig(MethodConfig):
-    source_weight: float = Field(1.0, ge=0)
+    source_weight: float = Field(default=1.0, ge=0)
     """Weight of the loss on source crops. With this and `paste` at 0, only the target is used."""
-    paste: float = Field(0.5, ge=0, le=1)
+    paste: float = Field(default=0.5, ge=0, le=1)
     """Chance that half of a source crop's classes are pasted onto a target crop."""
     appearance: Appearance = Appearance()
     """Changes to the target crops."""

@@ -17,17 +17,17 @@ _WEIGHT_RAMP = -5.0
 
 
 class UacrConfig(TeacherConfig):
-    weight: float = Field(0.1, ge=0)
+    weight: float = Field(default=0.1, ge=0)
     """λ₀, the consistency loss's weight at the end of its ramp."""
     distance: Literal["mse", "ce"] = "mse"
     """Squared distance between the two softmax maps, or cross-entropy to the teacher's."""
     uncertainty_mask: bool = True
     """Leave out pixels whose entropy is above the threshold."""
-    passes: int = Field(8, ge=1, le=64)
+    passes: int = Field(default=8, ge=1, le=64)
     """N, the noisy passes that the entropy is estimated from."""
-    alpha: float = Field(0.75, ge=0, le=1)
+    alpha: float = Field(default=0.75, ge=0, le=1)
     """α, where the threshold starts."""
-    beta: float = Field(-5.0, le=0)
+    beta: float = Field(default=-5.0, le=0)
     """β, how late the threshold rises."""
     reading: Reading = "image-max"
     """Which reading of Eq. 4 sets the threshold."""
@@ -35,7 +35,7 @@ class UacrConfig(TeacherConfig):
     """Blank some of the teacher's classes from the student's image, and leave them out."""
     kept_classes: tuple[float, float] = (0.5, 0.9)
     """The range of the share of classes that ClassDrop keeps."""
-    noise: float = Field(0.1, ge=0)
+    noise: float = Field(default=0.1, ge=0)
     """Deviation of the noise on the teacher's normalised input."""
     appearance: Appearance = Appearance()
     """Changes to the student's view of the target."""

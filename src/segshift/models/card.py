@@ -42,6 +42,8 @@ class ModelCard(Settings):
     read: ReadSettings = ReadSettings()
     scale: float = Field(default=1.0, gt=0, le=64)
     """The working scale: images are resized by this factor before the network sees them."""
+    source_scale: float | None = Field(default=None, gt=0, le=64)
+    """The same factor for the source's images, where it is known."""
     tile: int = Field(default=2048, ge=32, le=MAX_TILE)
     """Above this many pixels a side, at the working scale, prediction slides windows."""
 

@@ -17,13 +17,20 @@ from segshift.models.checkpoints import State, exact_misfit
 from segshift.models.segmenter import Segmenter
 from segshift.models.zoo import build_network
 
+MODEL_FILE = "model.safetensors"
+
 # A single entry, because safetensors writes several in a different order each time.
 _METADATA_KEY = "segshift"
 
 
+def holds_no_model(path: Path) -> bool:
+    """Whether this is a folder of something else, such as masks or probabilities."""
+    return path.is_dir() and not (path / MODEL_FILE).exists()
+
+
 def model_file(path: str | Path) -> Path:
     """The model file of a run folder, or `path` itself."""
-    file = Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)
+    file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise InputError(f"There is no model at {file}. Give a run folder or a model file.")
     return file

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel
 
 from segshift.core.errors import InputError
+from segshift.core.estimates import Estimate
 from segshift.core.files import require_known_version
 from segshift.core.settings import parse_settings
 
@@ -14,21 +15,6 @@ RUN_FORMAT = 1
 SUMMARY_FILE = "summary.json"
 
 Result = TypeVar("Result", bound=BaseModel)
-
-
-class Estimate(BaseModel):
-    """A model's score without target labels. It is not an mIoU."""
-
-    score: float
-    per_class: dict[str, float | None]
-    stability: float
-    """Agreement between its labels for target images and for perturbed copies."""
-    source_miou: float | None
-    """On source images held out from training."""
-    shares: dict[str, float]
-    """The share of target pixels, from 0 to 1, that it gives each class."""
-    lost_classes: list[str]
-    """Classes of the source that it has next to stopped predicting."""
 
 
 class ModelSummary(BaseModel):
@@ -62,7 +48,7 @@ class FusionSummary(BaseModel):
     shares: dict[str, float]
     """The share of target pixels, from 0 to 1, fused to each class."""
     worth_labelling: list[str] = []
-    """Target images, those on which the teachers disagree most first."""
+    """Target images, those whose fused labels are least sure first."""
 
 
 class Inputs(BaseModel):

@@ -34,7 +34,7 @@ class Material:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed new weights, and give the caller's random state back afterwards."""
     cuda = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(cuda), torch.cuda.device(device if cuda else None):
+    with torch.random.fork_rng(cuda), torch.cuda.device(device if cuda else -1):
         torch.default_generator.manual_seed(seed)
         yield
 

@@ -32,7 +32,7 @@ class Augment(Appearance):
     """Mirror half the crops from left to right."""
     turns: bool = False
     """Turn crops by random quarter turns, for scenes with no "up". Needs square crops."""
-    match_histogram: float = Field(0.0, ge=0, le=1)
+    match_histogram: float = Field(default=0.0, ge=0, le=1)
     """Chance that a source image takes the histogram of a target image."""
 
     @model_validator(mode="after")
@@ -43,9 +43,9 @@ class Augment(Appearance):
 
 
 class TrainSettings(Settings):
-    steps: int | None = Field(None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
     """Optimiser steps. Left out, they come from `--steps` or the budget."""
-    batch: int = Field(4, ge=1, le=4096)
+    batch: int = Field(default=4, ge=1, le=4096)
     """Crops a step from each domain."""
     crop: Size | None = None
     """Width and height of the crops. Left out, it suits the images and the device."""
@@ -53,27 +53,27 @@ class TrainSettings(Settings):
     """SGD has a momentum of 0.9."""
     nesterov: bool = False
     """Nesterov momentum, for SGD."""
-    lr: float = Field(1e-3, gt=0)
+    lr: float = Field(default=1e-3, gt=0)
     """Peak learning rate of the head."""
-    backbone_lr: float | None = Field(None, ge=0)
+    backbone_lr: float | None = Field(default=None, ge=0)
     """Peak learning rate of the backbone's last layer. Left out, it suits the network."""
-    layer_decay: float = Field(1.0, gt=0, le=1)
+    layer_decay: float = Field(default=1.0, gt=0, le=1)
     """Each layer of a transformer learns at this multiple of the next one's rate."""
-    frozen_share: float = Field(0.0, ge=0, le=1)
+    frozen_share: float = Field(default=0.0, ge=0, le=1)
     """The share of a transformer's layers, from the input on, that do not learn."""
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
     """With AdamW, biases and norms are spared."""
-    warmup: float = Field(0.05, ge=0, lt=1)
+    warmup: float = Field(default=0.05, ge=0, lt=1)
     """The share of steps over which the rate rises from 0."""
-    decay_power: float = Field(0.9, ge=0)
+    decay_power: float = Field(default=0.9, ge=0)
     """The rate falls as (1 − t/T) to this power; 0 keeps it constant."""
-    clip: float | None = Field(None, gt=0)
+    clip: float | None = Field(default=None, gt=0)
     """The largest gradient norm."""
     batch_norm: Literal["train", "fixed-affine", "frozen"] = "train"
     """`fixed-affine` fixes the backbone's scales and shifts; `frozen` its statistics too."""
-    rare_class_sampling: float = Field(0.5, ge=0, le=1)
+    rare_class_sampling: float = Field(default=0.5, ge=0, le=1)
     """The share of labelled crops that are cut around a class drawn in favour of rare ones."""
-    class_weight_power: float = Field(0.3, ge=0, le=1)
+    class_weight_power: float = Field(default=0.3, ge=0, le=1)
     """Losses weigh each class by its frequency to minus this power."""
     augment: Augment = Augment()
 
@@ -83,15 +83,15 @@ class SpeedSettings(Settings):
 
     plain: bool = False
     """Turn every speed-up off: float32, default memory layout and optimisers, no CUDA graph."""
-    split: int = Field(1, ge=1)
+    split: int = Field(default=1, ge=1)
     """Take each batch in this many parts. It rises by itself when the card runs out of memory."""
-    memory_cache_gib: float | None = Field(None, ge=0)
+    memory_cache_gib: float | None = Field(default=None, ge=0)
     """Decoded images kept on the device, for each domain: 0.25 on a CPU, an eighth of a card."""
-    disk_cache_gib: float = Field(16.0, ge=0)
+    disk_cache_gib: float = Field(default=16.0, ge=0)
     """Decoded images kept in a temporary file, for each domain. The rest are decoded as needed."""
-    checkpoint_seconds: float = Field(60.0, ge=0)
+    checkpoint_seconds: float = Field(default=60.0, ge=0)
     """Time between checkpoints."""
-    test_points: int = Field(4, ge=0)
+    test_points: int = Field(default=4, ge=0)
     """How often the student and the baseline are scored on the test folder while they train."""
     tensorboard: bool = False
     """Also log to TensorBoard, under each stage's folder. Needs the `tensorboard` extra."""

@@ -1,0 +1,173 @@
+"""The commands that train. Each resumes when it is called again with the same `out`."""
+
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from segshift.api.arguments import (
+    Assignments,
+    PathLike,
+    Paths,
+    as_path,
+    as_paths,
+    as_settings,
+    optional_path,
+)
+from segshift.core.files import write_text
+from segshift.core.outputs import require_own_folder
+from segshift.pipeline.adapt import run_adapt, run_single
+from segshift.pipeline.job import DEMO_MARK, Folders, Job
+from segshift.pipeline.request import Request, read_request, with_length, with_settings
+from segshift.pipeline.sweep import run_sweep
+from segshift.reporting.report import write_report
+from segshift.reporting.summary import Summary
+from segshift.reporting.sweep import SweepResult
+
+_DEMO_BUDGET = "150s"
+
+
+class TrainingOptions(TypedDict, total=False):
+    """What every command that trains takes, beside its folders."""
+
+    steps: int | None
+    """The student's steps; other stages get theirs in proportion, and no clock is read."""
+    budget: str | None
+    """The time for the whole run, like "10m"."""
+    seed: int | None
+    crop: int | str | tuple[int, int] | None
+    batch: int | None
+    weights: PathLike | None
+    """"none", or a file of backbone weights."""
+    set: Assignments | None
+    """Any setting, by dotted key."""
+    classes: str | Path | None
+    """A classes file or a preset, for the source."""
+    test_classes: str | Path | None
+    device: str
+    update: bool
+    """Where settings or files changed since the run in `out`, redo the stages that they touch."""
+
+
+def adapt(
+    source: Paths,
+    target: PathLike,
+    test: PathLike | None = None,
+    *,
+    out: PathLike,
+    recipe: str | Path = "default",
+    **options: Unpack[TrainingOptions],
+) -> Summary:
+    """Train a small model for `target`, beside a baseline, with an ONNX file and a report.
+
+    `test` is scored and steers nothing. `recipe` is a packaged recipe's name, or a file.
+    """
+    folders = _folders(source, target, test, None, options)
+    request = _request(read_request(recipe), options)
+    return run_adapt(Job("adapt", folders, as_path(out), request, *_execution(options)))
+
+
+def train(
+    source: Paths,
+    target: PathLike | None = None,
+    test: PathLike | None = None,
+    *,
+    out: PathLike,
+    method: str = "source-only",
+    model: str = "small",
+    **options: Unpack[TrainingOptions],
+) -> Summary:
+    """Train one network by one method. It is the summary's `student`."""
+    folders = _folders(source, target, test, None, options)
+    request = _request(with_settings({}, {"method": method, "model": model}), options)
+    return run_single(Job("train", folders, as_path(out), request, *_execution(options)))
+
+
+def distill(
+    labels: PathLike,
+    target: PathLike,
+    source: Paths | None = None,
+    test: PathLike | None = None,
+    *,
+    out: PathLike,
+    model: str = "small",
+    **options: Unpack[TrainingOptions],
+) -> Summary:
+    """Train the default recipe's student on labels that `fuse` wrote, and on `source` if given."""
+    folders = _folders(source, target, test, labels, options)
+    settings: dict[str, Any] = {"model": model}
+    if not folders.sources:
+        settings |= {"options.source_weight": 0, "options.paste": 0}
+    student = with_settings({"student": read_request("default")["student"]}, settings)
+    request = _request(student, options)
+    return run_single(Job("distill", folders, as_path(out), request, *_execution(options)))
+
+
+def sweep(
+    source: Paths,
+    target: PathLike,
+    test: PathLike | None = None,
+    *,
+    out: PathLike,
+    vary: Assignments | None = None,
+    seeds: int = 1,
+    recipe: str | Path = "default",
+    **options: Unpack[TrainingOptions],
+) -> SweepResult:
+    """Adapt with every combination of `vary`, such as `{"fusion.rule": ["mean", "majority"]}`.
+
+    Each runs with `seeds` seeds, and a stage that several share is trained once.
+    """
+    folders = _folders(source, target, test, None, options)
+    request, varied = _request(read_request(recipe), options), as_settings(vary, lists=True)
+    return run_sweep(folders, as_path(out), request, varied, seeds, *_execution(options))
+
+
+def demo(out: PathLike = "segshift-demo", **options: Unpack[TrainingOptions]) -> Summary:
+    """Draw small source and target scenes under `out`, and adapt with the default recipe."""
+    from segshift.pipeline.scenes import draw_folders
+
+    scenes = as_path(out) / "scenes"
+    require_own_folder(as_path(out), [DEMO_MARK], [])
+    write_text(as_path(out) / DEMO_MARK, "")
+    draw_folders(scenes)
+    if options.get("steps") is None:
+        options["budget"] = options.get("budget") or _DEMO_BUDGET
+    return adapt(scenes / "source", scenes / "target", scenes / "test", out=out, **options)
+
+
+def report(run: PathLike, device: str = "auto") -> Path:
+    """Write report.html for a run, finished or not, or for a sweep. Returns its path."""
+    return write_report(as_path(run), device)
+
+
+def _folders(
+    source: Paths | None,
+    target: PathLike | None,
+    test: PathLike | None,
+    labels: PathLike | None,
+    options: TrainingOptions,
+) -> Folders:
+    return Folders(
+        as_paths(source),
+        optional_path(target),
+        optional_path(test),
+        optional_path(labels),
+        options.get("classes"),
+        options.get("test_classes"),
+    )
+
+
+def _request(recipe: Request, options: TrainingOptions) -> Request:
+    if unknown := options.keys() - TrainingOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+    named: dict[str, Any] = {key: options.get(key) for key in ("seed", "crop", "batch", "weights")}
+    named["weights"] = named["weights"] and str(as_path(named["weights"]))
+    settings = {key: value for key, value in named.items() if value is not None}
+    chosen = as_settings(options.get("set"))
+    request = with_settings(recipe, settings | chosen)
+    request = with_length(request, options.get("steps"), options.get("budget"))
+    # A stage's own steps, where they were set by name, outrank its share of `steps`.
+    return with_settings(request, {key: v for key, v in chosen.items() if key.endswith(".steps")})
+
+
+def _execution(options: TrainingOptions) -> tuple[str, bool]:
+    return options.get("device", "auto"), options.get("update", False)

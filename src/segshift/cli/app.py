@@ -1,0 +1,90 @@
+"""The application, and the options that its commands share."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="Adapt a small segmentation model to a domain that has no labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+def flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+_SOURCE = option("DIR", "Labelled images: images/ and masks/. May be repeated.")
+_TARGET = option("DIR", "Images of the domain to adapt to. No mask there is opened.")
+_TEST = option("DIR", "Labelled target images, for scores alone.")
+
+Sources = Annotated[list[str], _SOURCE]
+OptionalSources = Annotated[list[str] | None, _SOURCE]
+Target = Annotated[str, _TARGET]
+OptionalTarget = Annotated[str | None, _TARGET]
+Test = Annotated[str, _TEST]
+OptionalTest = Annotated[str | None, _TEST]
+Classes = Annotated[str | None, option("FILE|PRESET", "The source's classes, if not classes.yaml.")]
+TestClasses = Annotated[str | None, option("FILE|PRESET", "The test folder's classes.")]
+Device = Annotated[str, option("NAME", "auto, cpu, cuda, cuda:1 or mps.")]
+Settings = Annotated[list[str] | None, option("KEY=VALUE", "Any setting. May be repeated.")]
+Encoding = Annotated[str, option("NAME", "Mask values: index, source or cityscapes.")]
+Flip = Annotated[bool, flag("--flip", "Average with the mirrored image.")]
+Scales = Annotated[str, option("A,B", "Average over these multiples of the working scale.")]
+Json = Annotated[bool, flag("--json", "Print one JSON object on standard output.")]
+
+
+def _training_options(
+    budget: Annotated[str | None, option("TIME", "Time for the whole run, like 10m.")] = None,
+    steps: Annotated[int | None, option("N", "The student's steps, in place of a budget.")] = None,
+    seed: Annotated[int | None, option("N", "Seeds the weights and every draw.")] = None,
+    crop: Annotated[str | None, option("N|WxH", "The size of training crops.")] = None,
+    batch: Annotated[int | None, option("N", "Crops a step from each domain.")] = None,
+    weights: Annotated[str | None, option("none|FILE", "In place of pretrained ones.")] = None,
+    set: Settings = None,
+    classes: Classes = None,
+    test_classes: TestClasses = None,
+    device: Device = "auto",
+    update: Annotated[bool, flag("--update", "Redo the stages that changes made stale.")] = False,
+    json: Json = False,
+) -> None: ...
+
+
+def trains(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command, by keyword, the options that all commands that train take."""
+    own, shared = (inspect.signature(f).parameters.values() for f in (command, _training_options))
+    parameters = [p for p in (*own, *shared) if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        command(**given)
+
+    vars(with_options)["__signature__"] = inspect.Signature(parameters)
+    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_options
+
+
+def show(result: Any, as_json: bool, words: Callable[[], str]) -> None:
+    """Print a result, which is a pydantic model or a dictionary, as JSON or in words."""
+    from segshift.core.progress import printable
+
+    if as_json:
+        print(json.dumps(result if isinstance(result, dict) else result.model_dump(mode="json")))
+    else:
+        print(printable(words()))

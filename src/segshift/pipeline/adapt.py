@@ -1,0 +1,157 @@
+"""The stages of a run, in order."""
+
+import shutil
+from pathlib import Path
+
+from segshift.core.errors import InputError
+from segshift.core.files import content_digest, writing
+from segshift.core.progress import say
+from segshift.exporting.export import ExportResult, export_model
+from segshift.models.storage import MODEL_FILE, load_model
+from segshift.pipeline.appraisal import appraise
+from segshift.pipeline.budget import size_student, size_teachers
+from segshift.pipeline.job import Job
+from segshift.pipeline.recipe import BASELINE, STUDENT, StageSettings
+from segshift.pipeline.stages import (
+    PseudoLabels,
+    fuse_stage,
+    new_model,
+    teacher_stage,
+    train_stage,
+)
+from segshift.pipeline.verdict import judge
+from segshift.pseudolabels.panel import read_ious
+from segshift.pseudolabels.rules import RULES_WITH_IOUS
+from segshift.reporting.report import write_report
+from segshift.reporting.summary import FusionSummary, ModelSummary, Summary
+from segshift.training.assembly import seeded
+
+_FUSION = "fusion"
+_SLIGHT_WEIGHT = 0.02
+
+
+def run_adapt(job: Job, *, deliver: bool = True) -> Summary:
+    """Teachers, fusion, baseline and student; with `deliver`, the ONNX file and the report too."""
+    rehearse(job, with_baseline=True)
+    summary = job.summary
+    with job.working():
+        labels = _teach(job) if job.recipe.teachers else None
+        size_student(job, labels.images if labels else None, with_baseline=True)
+        summary.baseline = _small_model(job, BASELINE, job.recipe.baseline, None)
+        job.save()
+        summary.student = _small_model(job, STUDENT, job.recipe.student, labels)
+
+        estimates = [teacher.estimate for teacher in summary.teachers if teacher.estimate]
+        best = max(estimates, key=lambda estimate: estimate.score, default=None)
+        assert summary.student.estimate
+        assert summary.baseline.estimate
+        verdict = judge(summary.student.estimate, summary.baseline.estimate, best)
+        summary.verdict, summary.grounds = verdict.word, verdict.grounds
+        summary.shipped = verdict.shipped
+        _ship(job, verdict.shipped)
+        if deliver:
+            summary.onnx_agreement = _export(job).agreement
+            summary.finished = True
+            job.save()
+            write_report(job.run.root, str(job.device))
+    return summary
+
+
+def run_single(job: Job) -> Summary:
+    """The student alone, for `train` and `distill`."""
+    rehearse(job, with_baseline=False)
+    with job.working():
+        given = job.given_labels
+        size_student(job, given, with_baseline=False)
+        labels = PseudoLabels(given, given.stamp) if given else None
+        job.summary.student = _small_model(job, STUDENT, job.recipe.student, labels)
+        _ship(job, STUDENT)
+    return job.summary
+
+
+def _teach(job: Job) -> PseudoLabels:
+    size_teachers(job)
+    summary, teachers = job.summary, job.recipe.fused_teachers
+    stages = {name: teacher_stage(name) for name in teachers}
+    for name, settings in teachers.items():
+        train_stage(job, stages[name], settings)
+        summary.teachers.append(appraise(job, name, stages[name], settings, exact=False))
+        job.save()
+    fusion, labels = fuse_stage(job, _FUSION, stages, job.recipe.fusion)
+    folder = job.run.folder(_FUSION).relative_to(job.run.root).as_posix()
+    summary.fusion = FusionSummary(folder=folder, **fusion.model_dump())
+    summary.used_target_labels |= fusion.used_labels
+    for teacher in summary.teachers:
+        teacher.weight = fusion.weights[teacher.name]
+        if teacher.weight < _SLIGHT_WEIGHT and not job.recipe.fusion.weights:
+            teacher.note = _why_unheard(teacher, summary.teachers)
+    job.save()
+    return labels
+
+
+def _why_unheard(teacher: ModelSummary, teachers: list[ModelSummary]) -> str:
+    assert teacher.estimate
+    best = max(other.estimate.score for other in teachers if other.estimate)
+    note = (
+        f"Its label-free score is {teacher.estimate.score:.1f}; the best teacher's is {best:.1f}."
+    )
+    if lost := teacher.estimate.lost_classes:
+        note += f" It hardly predicts {', '.join(lost)}."
+    return note
+
+
+def _small_model(
+    job: Job, name: str, settings: StageSettings, labels: PseudoLabels | None
+) -> ModelSummary:
+    train_stage(job, name, settings, labels, watched=True)
+    return appraise(job, name, name, settings, exact=True)
+
+
+def _ship(job: Job, stage: str) -> None:
+    chosen, shipped = job.run.folder(stage) / MODEL_FILE, job.run.root / MODEL_FILE
+    if not shipped.exists() or content_digest(shipped) != content_digest(chosen):
+        shipped.with_suffix(".onnx").unlink(missing_ok=True)
+        with writing(shipped) as partial:
+            shutil.copyfile(chosen, partial)
+
+
+def _export(job: Job) -> ExportResult:
+    model, note = job.run.root / MODEL_FILE, job.run.root / ".export.json"
+    if not model.with_suffix(".onnx").exists():
+        note.unlink(missing_ok=True)
+
+    def export() -> ExportResult:
+        say("Exporting to ONNX.")
+        return export_model(load_model(model), model.with_suffix(".onnx"), job.target)
+
+    return job.run.remembered(note, content_digest(model), ExportResult, export)
+
+
+def rehearse(job: Job, with_baseline: bool) -> None:
+    """Find now what would otherwise stop the run after hours of training."""
+    recipe, fusion = job.recipe, job.recipe.fusion
+    stages = [*recipe.fused_teachers.values(), recipe.student]
+    has_labels = [False] * (len(stages) - 1) + [bool(recipe.teachers or job.given_labels)]
+    earlier = list(recipe.fused_teachers)
+    for place, (stage, labelled) in enumerate(zip(stages, has_labels, strict=True)):
+        if job.target is None and (stage.needs("target") or stage.augment.match_histogram):
+            raise InputError(f"Training by {stage.method} as set needs images from --target.")
+        if stage.needs("pseudo-labels") and not labelled:
+            raise InputError(
+                f"The method {stage.method} learns from teachers' labels. "
+                "Use `segshift distill`, or a recipe with teachers."
+            )
+        ready = earlier[:place] + [BASELINE] * (with_baseline and stage is recipe.student)
+        named = stage.start_from in (BASELINE, *recipe.teachers)
+        if named and stage.start_from not in ready:
+            raise InputError(f"start_from: {stage.start_from} is not trained before that stage.")
+        with seeded(recipe.seed, job.device):
+            new_model(job, stage, None if named or not stage.start_from else Path(stage.start_from))
+    if recipe.teachers and fusion.rule in RULES_WITH_IOUS:
+        if fusion.ious and Path(fusion.ious).is_file():
+            read_ious(Path(fusion.ious), earlier, job.classes)
+        elif not fusion.ious and not (job.evidence and job.evidence.held_out):
+            raise InputError(
+                f"The rule {fusion.rule} needs held-out source images, or fusion.ious. "
+                "The source is too small to hold any out, or holdout is off."
+            )

@@ -1,0 +1,206 @@
+"""A run in progress: its checked inputs, its folder and its summary."""
+
+import platform
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from segshift.core.devices import choose_device
+from segshift.core.errors import InputError
+from segshift.core.files import content_digest, stamp, write_json
+from segshift.core.outputs import locked, require_own_folder
+from segshift.core.progress import say
+from segshift.data.domains import open_domains, open_target, open_test, open_written_labels
+from segshift.data.folders import ImageFolder, LabelledFolder
+from segshift.models.storage import model_file
+from segshift.pipeline.recipe import BASELINE, Recipe
+from segshift.pipeline.request import Request, resolve
+from segshift.pipeline.run_folder import RUN_FILE, RunFolder
+from segshift.pipeline.sizing import hold_out, size_to_data
+from segshift.pseudolabels.fusion import FUSION_FILE, Fusion
+from segshift.reporting.summary import SUMMARY_FILE, Inputs, Summary, read_result
+
+Command = Literal["adapt", "train", "distill"]
+
+DEMO_MARK = ".demo"
+"""In a run folder that also holds the demo's scenes."""
+
+
+@dataclass(frozen=True)
+class Folders:
+    """What a run is given to learn from and to be scored on."""
+
+    sources: Sequence[Path] = ()
+    target: Path | None = None
+    test: Path | None = None
+    labels: Path | None = None
+    classes: str | Path | None = None
+    test_classes: str | Path | None = None
+
+
+class Job:
+    """Making one checks everything and writes nothing; `working` then takes the run folder."""
+
+    source: LabelledFolder | None = None
+    target: ImageFolder | None
+    test: LabelledFolder | None
+    """For the scorer alone."""
+    given_labels: LabelledFolder | None = None
+
+    def __init__(
+        self,
+        command: Command,
+        folders: Folders,
+        out: Path,
+        request: Request,
+        device: str,
+        update: bool = False,
+        donors: Sequence[Path] = (),
+    ) -> None:
+        self._began = time.monotonic()
+        asked, self.device = resolve(request), choose_device(device)
+        require_own_folder(
+            out, [RUN_FILE, DEMO_MARK], [*folders.sources, folders.target, folders.test]
+        )
+        self._open(folders, asked)
+        self.evidence = None
+        inputs = {f"file {path}": content_digest(path) for path in _files_named(asked)}
+        if self.source:
+            inputs["source folder"] = self.source.stamp
+            self.source, self.evidence = hold_out(self.source, asked.holdout)
+        if self.target:
+            inputs["target folder"] = self.target.stamp
+        if self.given_labels:
+            inputs["labels folder"] = self.given_labels.stamp
+        if asked.fusion.ious:
+            inputs["source of IoUs"] = _tree_stamp(Path(asked.fusion.ious))
+
+        self.run = RunFolder(out, command, request, inputs, update, donors)
+        fusion = _fusion_of(folders.labels)
+        source_images, usual_scale = self.source and self.source.folder, fusion.scale
+        self.run.decide(size_to_data(asked, source_images, self.target, self.device, usual_scale))
+        self._spent_before = self.run.record.seconds
+        sources = [path.resolve() for path in folders.sources]
+        self.summary = Summary(
+            command=command,
+            inputs=_absolute(folders),
+            classes=list(self.classes),
+            source_shares=self.evidence.shares if self.evidence else {},
+            scale=self.recipe.scale or 1.0,
+            used_target_labels=fusion.used_labels
+            or (folders.target is not None and folders.target.resolve() in sources),
+            environment=_environment(self.device),
+        )
+
+    def _open(self, folders: Folders, recipe: Recipe) -> None:
+        if folders.sources:
+            self.source, self.target, self.test = open_domains(
+                folders.sources,
+                folders.target,
+                folders.test,
+                classes=folders.classes,
+                test_classes=folders.test_classes,
+                read=recipe.read,
+            )
+            self.classes = self.source.classes
+            if folders.labels and self.target:
+                self.given_labels = open_written_labels(folders.labels, self.target, self.classes)
+            return
+        if not (folders.labels and folders.target):
+            raise InputError("Give a labelled folder with --source.")
+        self.target = open_target(folders.target, recipe.read)
+        self.given_labels = open_written_labels(folders.labels, self.target)
+        self.classes = self.given_labels.classes
+        self.test = folders.test and open_test(
+            folders.test,
+            self.classes,
+            classes_file=folders.test_classes,
+            read=recipe.read,
+            bands=self.target.pixels.bands,
+        )
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.run.recipe
+
+    @property
+    def seconds(self) -> float:
+        """The time that the run has taken, before any restart too."""
+        return self._spent_before + time.monotonic() - self._began
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with locked(self.run.root):
+            self.save()
+            if self.target and self.recipe.scale != 1:
+                say(f"Resizing the target by {self.recipe.scale:g}; --set scale=… changes that.")
+            yield
+            self.summary.finished = True
+            self.save()
+
+    def save(self) -> None:
+        self.run.record.seconds = self.summary.seconds = round(self.seconds, 1)
+        self.run.save()
+        write_json(self.run.root / SUMMARY_FILE, self.summary.model_dump(mode="json"))
+
+
+def _files_named(recipe: Recipe) -> list[Path]:
+    """The weights and models that stages start from."""
+    files, earlier = [], {BASELINE}
+    for name, stage in (*recipe.teachers.items(), ("", recipe.student)):
+        if stage.weights not in ("pretrained", "none"):
+            if not Path(stage.weights).is_file():
+                raise InputError(f"There is no weights file {stage.weights}. Give a file, or none.")
+            files.append(Path(stage.weights))
+        if stage.start_from and stage.start_from not in earlier:
+            files.append(model_file(stage.start_from))
+        earlier.add(name)
+    return files
+
+
+def _tree_stamp(path: Path) -> str:
+    if not path.exists():
+        raise InputError(f"There is no {path}. For IoUs, give a YAML file or a labelled folder.")
+    if path.is_file():
+        return content_digest(path)
+    return stamp(sorted(file for file in path.rglob("*") if file.is_file()))
+
+
+def _fusion_of(labels: Path | None) -> Fusion:
+    if labels is None or not (labels / FUSION_FILE).exists():
+        return Fusion(rule="none")
+    fusion = read_result(labels / FUSION_FILE, Fusion)
+    if not fusion.finished:
+        raise InputError(f"Fusing into {labels} did not finish. Run that command again first.")
+    return fusion
+
+
+def _absolute(folders: Folders) -> Inputs:
+    def text(given: str | Path | None) -> str | None:
+        return (
+            None if given is None else str(Path(given).resolve() if Path(given).exists() else given)
+        )
+
+    return Inputs(
+        sources=[str(path.resolve()) for path in folders.sources],
+        target=text(folders.target),
+        test=text(folders.test),
+        classes=text(folders.classes),
+        test_classes=text(folders.test_classes),
+    )
+
+
+def _environment(device: torch.device) -> dict[str, str]:
+    processor = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+    return {
+        **{name: version(name) for name in ("segshift", "torch", "timm", "onnxruntime")},
+        "python": platform.python_version(),
+        "system": platform.system(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else processor,
+    }

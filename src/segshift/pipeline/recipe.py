@@ -1,0 +1,145 @@
+"""A recipe: every setting of a run."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from segshift.core.errors import look_up
+from segshift.core.limits import MAX_TILE
+from segshift.core.settings import ReadSettings, Settings, merged
+from segshift.methods.base import Method, MethodConfig
+from segshift.methods.catalogue import METHODS
+from segshift.models.card import NetworkSettings
+from segshift.models.zoo import NETWORKS
+from segshift.pseudolabels.settings import FusionSettings
+from segshift.reporting.summary import RUN_FORMAT
+from segshift.training.settings import SpeedSettings, TrainSettings
+
+BASELINE, STUDENT = "baseline", "student"
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+
+
+def _as_seconds(given: Any) -> Any:
+    """`90s`, `10m` or `1h30m`. A bare number is refused: ten what?"""
+    if given is None:
+        return None
+    part = r"(\d+(?:\.\d+)?)\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+    text = str(given).strip().lower()
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError(f"give a time with its unit, like 90s, 10m or 1h30m, not '{given}'")
+    return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(part, text))
+
+
+Budget = Annotated[
+    Annotated[float, Field(gt=0)] | None,
+    BeforeValidator(_as_seconds),
+    PlainSerializer(lambda seconds: seconds and f"{seconds:.10g}s"),
+]
+
+
+class StageSettings(TrainSettings):
+    """One network to train."""
+
+    method: str = "source-only"
+    """How it learns."""
+    options: dict[str, Any] = Field(default_factory=dict, validate_default=True)
+    """The method's own options."""
+    model: NetworkSettings = NetworkSettings()
+    """The network."""
+    weights: str = "pretrained"
+    """What the backbone starts from: `pretrained`, `none` or a file."""
+    start_from: str | None = None
+    """Start from a whole model: `baseline`, an earlier teacher's name, or a model file."""
+    relative_steps: float = Field(default=1.0, gt=0)
+    """A teacher's steps as a multiple of the student's, under `--steps`."""
+    tile: int = Field(default=2048, ge=32, le=MAX_TILE)
+    """Above this many pixels a side, at the working scale, the model predicts by windows."""
+
+    @field_validator("options")
+    @classmethod
+    def _resolve_options(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        kind = look_up("method", info.data.get("method", "source-only"), METHODS)
+        defaults = kind.Config().model_dump(mode="json")
+        return kind.Config.model_validate(merged(defaults, given)).model_dump(mode="json")
+
+    @model_validator(mode="after")
+    def _require_sense(self) -> Self:
+        look_up("model", self.model.name, NETWORKS)
+        if self.augment.turns and self.crop and self.crop[0] != self.crop[1]:
+            raise ValueError("quarter turns need square crops")
+        return self
+
+    @property
+    def kind(self) -> type[Method]:
+        return METHODS[self.method]
+
+    @property
+    def config(self) -> MethodConfig:
+        return self.kind.Config.model_validate(self.options)
+
+    @property
+    def network(self) -> NetworkSettings:
+        return self.model.model_copy(update={"aux_head": self.model.aux_head or self.kind.aux_head})
+
+    def needs(self, what: str) -> bool:
+        return what in self.kind.needs(self.config)
+
+
+class Recipe(Settings):
+    format_version: int = RUN_FORMAT
+    """The version of the run format."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Seeds the new weights and every draw."""
+    budget: Budget = None
+    """The time for the whole run, like `10m`. It sets the steps of the stages that have none."""
+    teacher_share: float = Field(default=0.4, gt=0, lt=1)
+    """The share of the budget's training time that goes to the teachers."""
+    source_scale: float | None = Field(default=None, gt=0, le=64)
+    """The factor that source images are resized by. Left out, it is 1 up to a megapixel."""
+    scale: float | None = Field(default=None, gt=0, le=64)
+    """The factor for target images. Left out, it matches the source's field of view, or its
+    ground resolution where both are georeferenced."""
+    holdout: bool = True
+    """Keep a tenth of the source, 16 images at most, out of training, to score models on."""
+    read: ReadSettings = ReadSettings()
+    teachers: dict[str, StageSettings] = Field(default_factory=dict)
+    """Stages whose predictions are fused into labels for the student, by name."""
+    fusion: FusionSettings = FusionSettings()
+    student: StageSettings = Field(default_factory=StageSettings)
+    """The model that the run is for."""
+    speed: SpeedSettings = SpeedSettings()
+
+    @model_validator(mode="after")
+    def _require_sense(self) -> Self:
+        for name in self.teachers:
+            if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
+                raise ValueError(f"name the teacher '{name}' with a-z, 0-9 and - alone")
+        for name in self.fusion.teachers or ():
+            look_up("teacher", name, self.teachers)
+        if self.teachers and not self.student.needs("pseudo-labels"):
+            raise ValueError(
+                f"the student's method, {self.student.method}, would not use the teachers' labels. "
+                "Use distill, or a recipe without teachers, such as uacr"
+            )
+        if self.fusion.weights and len(self.fusion.weights) != len(self.fused_teachers):
+            raise ValueError("fusion.weights needs one weight for each teacher")
+        return self
+
+    @property
+    def fused_teachers(self) -> dict[str, StageSettings]:
+        return {name: self.teachers[name] for name in self.fusion.teachers or self.teachers}
+
+    @property
+    def baseline(self) -> StageSettings:
+        """The student without the target: the same network, steps, balancing and augmentation."""
+        augment = self.student.augment.model_copy(update={"match_histogram": 0.0})
+        changes = {"method": "source-only", "options": {}, "augment": augment, "start_from": None}
+        return self.student.model_copy(update=changes)

@@ -1,0 +1,105 @@
+"""What the user asked for: a recipe, changed by options. It may leave settings open."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from segshift.core.errors import InputError, look_up
+from segshift.core.files import require_known_version
+from segshift.core.settings import flattened, merged, nested, parse_settings
+from segshift.core.yaml_files import read_yaml
+from segshift.pipeline.recipe import STUDENT, Recipe, StageSettings
+from segshift.reporting.summary import RUN_FORMAT
+
+Request = dict[str, Any]
+"""A recipe as nested dictionaries, with only the settings that someone chose."""
+
+
+def packaged_recipes() -> dict[str, Path]:
+    folder = Path(str(files("segshift.pipeline") / "recipes"))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def read_request(recipe: str | Path) -> Request:
+    """A packaged recipe by name, or a file."""
+    path = Path(recipe)
+    if isinstance(recipe, str) and not path.suffix and not path.is_file():
+        path = look_up("recipe", recipe, packaged_recipes())
+    content = read_yaml(path)
+    if not isinstance(content, dict):
+        raise InputError(
+            f"{path} is not a recipe. It should hold lines like 'student: {{lr: 1e-3}}'."
+        )
+    require_known_version(path, "run", content.get("format_version", RUN_FORMAT), RUN_FORMAT)
+    request = _tidied(content, str(path))
+    parse_settings(Recipe, request, str(path))
+    return request
+
+
+def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:
+    """Apply dotted keys. A stage's setting with no stage before it goes to every stage."""
+    for key, value in settings.items():
+        first, _, rest = key.partition(".")
+        if first in StageSettings.model_fields:
+            keys = [f"{stage}.{key}" for stage in stage_keys(request)]
+        elif first == "teachers" and rest.partition(".")[0] in StageSettings.model_fields:
+            keys = [f"{stage}.{rest}" for stage in stage_keys(request)[:-1]]
+        else:
+            _require_known(first, rest.partition(".")[0], request, "." in rest)
+            keys = [key]
+        request = merged(request, _tidied(nested(dict.fromkeys(keys, value)), "Settings"))
+    return request
+
+
+def with_length(request: Request, steps: int | None, budget: str | None) -> Request:
+    """Give the student `steps` and the teachers theirs in proportion, or leave all to `budget`."""
+    if steps is not None and budget is not None:
+        raise InputError("Give --steps or --budget, not both.")
+    if steps is None and budget is None:
+        return request
+    recipe = resolve(request)
+    changes: dict[str, Any] = {"budget": budget, "student.steps": steps}
+    for name, teacher in recipe.teachers.items():
+        ratio = teacher.relative_steps
+        if teacher.steps and recipe.student.steps:
+            ratio = teacher.steps / recipe.student.steps
+        changes[f"teachers.{name}.steps"] = steps and max(round(ratio * steps), 1)
+    return merged(request, nested(changes))
+
+
+def resolve(request: Request, decisions: Mapping[str, Any] | None = None) -> Recipe:
+    """The recipe, with `decisions` (dotted keys) filling what the request leaves open."""
+    chosen, stages = flattened(request), stage_keys(request)
+    open_keys = {
+        key: value
+        for key, value in (decisions or {}).items()
+        if chosen.get(key) is None and (section(key) in stages or not key.startswith("teachers."))
+    }
+    return parse_settings(Recipe, merged(request, nested(open_keys)), "Settings")
+
+
+def stage_keys(request: Request) -> list[str]:
+    return [*(f"teachers.{name}" for name in request.get("teachers") or {}), STUDENT]
+
+
+def section(key: str) -> str:
+    """The stage, or other top-level part of a recipe, that a dotted key belongs to."""
+    return ".".join(key.split(".")[: 2 if key.startswith("teachers.") else 1])
+
+
+def _require_known(first: str, second: str, request: Request, goes_deeper: bool) -> None:
+    look_up("setting", first, Recipe.model_fields | StageSettings.model_fields)
+    if first == "teachers" and goes_deeper:
+        look_up("teacher", second, request.get("teachers") or {})
+
+
+def _tidied(content: Request, origin: str) -> Request:
+    """Spell out `model: NAME`, so that it merges with other settings of the model."""
+    teachers = content.get("teachers") or {}
+    if not isinstance(teachers, dict):
+        raise InputError(f"{origin}: teachers must map names to stages.")
+    for stage in (content.get(STUDENT), *teachers.values()):
+        if isinstance(stage, dict) and isinstance(stage.get("model"), str):
+            stage["model"] = {"name": stage["model"]}
+    return content

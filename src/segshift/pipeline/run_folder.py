@@ -1,0 +1,141 @@
+"""A run folder: what it was asked, what it decided, and which of its stages are done."""
+
+import json
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from segshift.core.errors import InputError
+from segshift.core.files import digest, write_json
+from segshift.core.settings import flattened
+from segshift.core.yaml_files import write_yaml
+from segshift.pipeline.recipe import Recipe
+from segshift.pipeline.request import Request, resolve, section
+from segshift.reporting.summary import RUN_FORMAT, read_result
+
+RUN_FILE = "run.json"
+_STAGE_FILE = ".stage.json"
+_MOST_NAMED = 4
+
+R = TypeVar("R", bound=BaseModel)
+
+
+class Record(BaseModel):
+    """The content of run.json."""
+
+    format_version: int = RUN_FORMAT
+    command: str
+    inputs: dict[str, str]
+    """A stamp for each input."""
+    settings: dict[str, Any] = {}
+    """By dotted key, without the settings of execution."""
+    decisions: dict[str, Any] = {}
+    """What the data, the device and the budget decided, kept so that a restart agrees."""
+    seconds: float = 0.0
+
+
+class RunFolder:
+    def __init__(
+        self,
+        root: Path,
+        command: str,
+        request: Request,
+        inputs: dict[str, str],
+        update: bool,
+        donors: Sequence[Path] = (),
+    ) -> None:
+        """Reads, and refuses what does not fit the run that is there. Writes nothing.
+
+        A stage that one of the `donors`, other run folders, has finished is not done again.
+        """
+        self.root, self.request, self.donors = root, request, donors
+        self.record = Record(command=command, inputs=inputs)
+        if (root / RUN_FILE).exists():
+            self._go_on_from(read_result(root / RUN_FILE, Record), update)
+        self.recipe = resolve(request, self.record.decisions)
+
+    def _go_on_from(self, old: Record, update: bool) -> None:
+        if old.command != self.record.command:
+            raise InputError(f"{self.root} is a run of `{old.command}`. Give another --out.")
+        new = _lasting_settings(resolve(self.request, old.decisions))
+        settings = [key for key in old.settings | new if old.settings.get(key) != new.get(key)]
+        inputs = self.record.inputs
+        files = [key for key in old.inputs | inputs if old.inputs.get(key) != inputs.get(key)]
+        if (settings or files) and not update:
+            differences = [f"the {key} changed" for key in files]
+            differences += [
+                f"{k} was {old.settings.get(k)} and is now {new.get(k)}" for k in settings
+            ]
+            more = f", and {len(differences) - _MOST_NAMED} more" * (len(differences) > _MOST_NAMED)
+            raise InputError(
+                f"{self.root} holds a different run: {'; '.join(differences[:_MOST_NAMED])}{more}. "
+                "Add --update to redo the stages that this touches, or give another --out."
+            )
+        changed = set(map(section, settings))
+        if not files and not changed & {"budget", "teacher_share", "scale", "source_scale"}:
+            kept = {k: v for k, v in old.decisions.items() if section(k) not in changed}
+            self.record.decisions = kept
+            self.record.seconds = 0.0 if changed else old.seconds
+
+    def decide(self, decisions: dict[str, Any]) -> None:
+        """Fill open settings. A decision that was made before stands."""
+        self.record.decisions = decisions | self.record.decisions
+        self.recipe = resolve(self.request, self.record.decisions)
+
+    def save(self) -> None:
+        self.record.settings = _lasting_settings(self.recipe)
+        write_json(self.root / RUN_FILE, self.record.model_dump())
+        write_yaml(self.root / "recipe.yaml", self.recipe.model_dump(mode="json"))
+
+    def folder(self, stage: str) -> Path:
+        return self.root / "stages" / stage
+
+    def stage(self, name: str, depends_on: Any, work: Callable[[Path], object]) -> str:
+        """Have `work` fill the stage's folder, unless it has for these inputs. Returns their key.
+
+        Unfinished work for the same inputs is left in place, for `work` to go on with.
+        """
+        folder, key = self.folder(name), digest(depends_on)
+        if _state(folder).get("key") != key:
+            (folder / _STAGE_FILE).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            self._adopt(folder, key)
+        if not _state(folder).get("done"):
+            write_json(folder / _STAGE_FILE, {"key": key, "done": False})
+            work(folder)
+            write_json(folder / _STAGE_FILE, {"key": key, "done": True})
+        return key
+
+    def _adopt(self, folder: Path, key: str) -> None:
+        others = (other for run in (self.root, *self.donors) for other in run.glob("stages/*/"))
+        if twin := next((o for o in others if _state(o) == {"key": key, "done": True}), None):
+            skipped = shutil.ignore_patterns(_STAGE_FILE)
+            shutil.copytree(twin, folder, ignore=skipped)
+            write_json(folder / _STAGE_FILE, _state(twin))
+
+    def remembered(self, path: Path, depends_on: Any, kind: type[R], find: Callable[[], R]) -> R:
+        """What `find` returns, kept at `path` for as long as `depends_on` stays the same."""
+        key, stored = digest(depends_on), _read_object(path)
+        if stored.get("key") != key:
+            stored = {"key": key, "result": find().model_dump(mode="json")}
+            write_json(path, stored)
+        return kind.model_validate(stored["result"])
+
+
+def _lasting_settings(recipe: Recipe) -> dict[str, Any]:
+    return flattened(recipe.model_dump(mode="json", exclude={"speed"}))
+
+
+def _state(folder: Path) -> dict[str, Any]:
+    return _read_object(folder / _STAGE_FILE)
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    """A missing or damaged note only means that the work is done again."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}

@@ -1,0 +1,101 @@
+"""Settings that follow from the images and the device, and never from a clock."""
+
+import math
+import os
+import statistics
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+
+from segshift.data.folders import ImageFolder, LabelledFolder
+from segshift.pipeline.recipe import Recipe, StageSettings
+from segshift.pseudolabels.ranking import PROBE_IMAGES, SourceEvidence
+
+_AMPLE_SIDE = 1000
+_SMALLEST_SOURCE_SCALE = 0.25
+_LARGEST_VIEW_RATIO = 6
+"""Past this, one domain is more likely chips and the other scenes, with like pixel sizes."""
+
+
+def size_to_data(
+    recipe: Recipe,
+    source: ImageFolder | None,
+    target: ImageFolder | None,
+    device: torch.device,
+    usual_scale: float = 1.0,
+) -> dict[str, Any]:
+    """Decisions by dotted key. `usual_scale` is the target's where there is no source."""
+    source_scale = recipe.source_scale or (_source_scale(source) if source else 1.0)
+    scale = source_scale if source else usual_scale
+    if source and target:
+        scale = round(source_scale * _target_to_source(source, target), 4)
+    scale = recipe.scale or scale
+    shortest = min(
+        statistics.median(min(image.height, image.width) for image in folder.images) * factor
+        for folder, factor in ((source, source_scale), (target, scale))
+        if folder
+    )
+    decisions: dict[str, Any] = {"source_scale": source_scale, "scale": scale}
+    stages = {f"teachers.{name}": stage for name, stage in recipe.teachers.items()}
+    for key, stage in (stages | {"student": recipe.student}).items():
+        decisions |= {f"{key}.{name}": v for name, v in _stage(stage, shortest, device).items()}
+    return decisions
+
+
+def _stage(stage: StageSettings, shortest: float, device: torch.device) -> dict[str, Any]:
+    on_cpu = device.type == "cpu"
+    fitting = max(int(0.9 * shortest) // 32 * 32, 32)
+    crop = stage.crop or (min(fitting, 224 if on_cpu else 384),) * 2
+    decisions: dict[str, Any] = {"crop": list(crop), "batch": 4 if on_cpu else 8}
+    if stage.model.name.startswith("dinov2"):
+        # Small crops are enlarged until they hold enough patches to show any detail.
+        zoom = min(max(168 / min(crop), 1.0 if on_cpu else 4 / 3), 2.0)
+        decisions |= {"model.zoom": round(zoom, 3)}
+        if on_cpu:
+            decisions |= {"batch": 2, "frozen_share": 0.5}
+    return decisions
+
+
+def _typical_side(folder: ImageFolder) -> float:
+    return math.sqrt(statistics.median(image.height * image.width for image in folder.images))
+
+
+def _source_scale(source: ImageFolder) -> float:
+    """Large photographs are shrunk, so that a crop holds some context; maps are left alone."""
+    if any(image.windowed for image in source.images):
+        return 1.0
+    return round(min(max(_AMPLE_SIDE / _typical_side(source), _SMALLEST_SOURCE_SCALE), 1.0), 4)
+
+
+def _target_to_source(source: ImageFolder, target: ImageFolder) -> float:
+    ours, theirs = (
+        [image.pixel_size for image in folder.images if image.pixel_size]
+        for folder in (source, target)
+    )
+    if ours and theirs:
+        return statistics.median(theirs) / statistics.median(ours)
+    ratio = _typical_side(source) / _typical_side(target)
+    plausible = 1 / _LARGEST_VIEW_RATIO <= ratio <= _LARGEST_VIEW_RATIO
+    return ratio if plausible and abs(ratio - 1) > 0.05 else 1.0
+
+
+def hold_out(source: LabelledFolder, enabled: bool = True) -> tuple[LabelledFolder, SourceEvidence]:
+    """The images to train on, and the evidence that the rest give.
+
+    The split follows the images' names alone, so that every command finds the same one. No class
+    loses more than a third of its images to it.
+    """
+    has_class = source.class_pixels > 0
+    spare, held = has_class.sum(0) // 3, []
+    names = [image.name for image in source.folder.images]
+    wanted = min(len(source) // 10, PROBE_IMAGES) if enabled else 0
+    for index in sorted(range(len(source)), key=lambda i: zlib.crc32(os.fsencode(names[i]))):
+        if len(held) < wanted and (spare >= has_class[index]).all():
+            spare = spare - has_class[index]
+            held.append(index)
+    pixels = source.class_pixels.sum(0)
+    shares = dict(zip(source.classes, (pixels / max(pixels.sum(), 1)).tolist(), strict=True))
+    evidence = SourceEvidence(shares, source.subset(sorted(held)) if held else None)
+    return source.subset(np.setdiff1d(np.arange(len(source)), held).tolist()), evidence

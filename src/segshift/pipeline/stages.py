@@ -1,0 +1,154 @@
+"""The two kinds of stage: training a network, and fusing teachers into labels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from segshift.core.errors import InputError
+from segshift.core.files import content_digest
+from segshift.core.progress import say
+from segshift.core.sampling import spread
+from segshift.data.domains import open_written_labels
+from segshift.data.folders import LabelledFolder
+from segshift.data.mask_files import mask_encoding
+from segshift.inference.predictor import load_predictor
+from segshift.inference.scoring import evaluate_model
+from segshift.models.card import Model, ModelCard
+from segshift.models.storage import MODEL_FILE, load_model, model_file, save_model
+from segshift.models.zoo import build_network
+from segshift.pipeline.appraisal import estimate_of
+from segshift.pipeline.job import Job
+from segshift.pipeline.recipe import BASELINE, StageSettings
+from segshift.pseudolabels.fusion import FUSION_FILE, Fusion, fuse_folder
+from segshift.pseudolabels.panel import seat
+from segshift.pseudolabels.settings import FusionSettings
+from segshift.pseudolabels.teachers import ModelTeacher
+from segshift.reporting.summary import read_result
+from segshift.training.assembly import Material, assemble, seeded
+from segshift.training.checkpoints import remove_checkpoints
+from segshift.training.step import Step
+from segshift.training.trainer import train
+
+
+@dataclass(frozen=True)
+class PseudoLabels:
+    images: LabelledFolder
+    key: str
+    """Stands for everything that they depend on."""
+
+
+def teacher_stage(name: str) -> str:
+    return f"teacher-{name}"
+
+
+def new_model(job: Job, settings: StageSettings, start: Path | None = None) -> Model:
+    """The model that a stage begins with, set to take the target's images."""
+    images = job.target or (job.source and job.source.folder)
+    assert images
+    assert job.recipe.scale
+    card = ModelCard(
+        network=settings.network,
+        classes=job.classes,
+        source_values=job.source.source_values if job.source else None,
+        source_ignore=job.source.source_ignore if job.source else None,
+        pixels=images.pixels,
+        read=job.recipe.read,
+        scale=job.recipe.scale,
+        source_scale=job.recipe.source_scale if job.source else None,
+        tile=settings.tile,
+    )
+    if start is None:
+        network = build_network(
+            card.network, len(card.classes), card.pixels.bands, settings.weights
+        )
+        return Model(network, card)
+    earlier = load_model(start)
+    if (earlier.card.classes, earlier.card.pixels.bands) != (card.classes, card.pixels.bands):
+        raise InputError(f"Cannot start from {start}: its classes or bands are not this run's.")
+    return Model(earlier.network, card.model_copy(update={"network": earlier.card.network}))
+
+
+def new_step(
+    job: Job, settings: StageSettings, model: Model, labels: LabelledFolder | None
+) -> Step:
+    recipe = job.recipe
+    assert recipe.source_scale
+    material = Material(job.source, job.target, labels, recipe.source_scale, model.card.scale)
+    method = settings.kind, settings.config
+    return assemble(
+        *method, model.network, material, settings, recipe.speed, job.device, recipe.seed
+    )
+
+
+def starting_point(job: Job, settings: StageSettings) -> Path | None:
+    name = settings.start_from
+    if name == BASELINE:
+        return job.run.folder(BASELINE) / MODEL_FILE
+    if name in job.recipe.teachers:
+        return job.run.folder(teacher_stage(name)) / MODEL_FILE
+    return model_file(name) if name else None
+
+
+def train_stage(
+    job: Job,
+    name: str,
+    settings: StageSettings,
+    labels: PseudoLabels | None = None,
+    *,
+    watched: bool = False,
+) -> None:
+    """Leave a trained model in the stage's folder. `watched` logs test scores along the way."""
+    start = starting_point(job, settings)
+
+    def work(folder: Path) -> None:
+        say(f"Training {name}: {settings.model.name} by {settings.method}, {settings.steps} steps.")
+        with seeded(job.recipe.seed, job.device):
+            model = new_model(job, settings, start)
+            step = new_step(job, settings, model, labels.images if labels else None)
+            train(step, job.recipe.speed, folder, name, _scorer(job, model) if watched else None)
+        save_model(model, folder / MODEL_FILE)
+
+    recipe = job.recipe
+    depends_on = {
+        "settings": settings.model_dump(mode="json", exclude={"relative_steps"}),
+        "run": [recipe.seed, recipe.scale, recipe.source_scale, recipe.read.model_dump()],
+        "images": [folder.stamp for folder in (job.source, job.target) if folder],
+        "weights": job.run.record.inputs.get(f"file {Path(settings.weights)}"),
+        "start": start and content_digest(start),
+        "labels": labels and labels.key,
+    }
+    job.run.stage(name, depends_on, work)
+    remove_checkpoints(job.run.folder(name))
+
+
+def _scorer(job: Job, model: Model) -> Callable[[], float] | None:
+    if (test := job.test) is None:
+        return None
+    return lambda: evaluate_model(load_predictor(model, job.device, exact=False), test).miou
+
+
+def fuse_stage(
+    job: Job, name: str, stages: dict[str, str], settings: FusionSettings
+) -> tuple[Fusion, PseudoLabels]:
+    """Label the target with the models of `stages`, a stage for each teacher's name."""
+    assert job.target
+    target = job.target.subset(spread(range(len(job.target)), settings.images or len(job.target)))
+
+    def work(folder: Path) -> None:
+        teachers: Sequence[ModelTeacher] = [
+            ModelTeacher(teacher, job.run.folder(stage), job.device)
+            for teacher, stage in stages.items()
+        ]
+        panel = seat(teachers, job.classes, settings, lambda t: estimate_of(job, stages[t.name]))
+        fuse_folder(
+            panel, target, folder, settings, mask_encoding("index", job.classes), job.device
+        )
+
+    depends_on = {
+        "settings": settings.model_dump(mode="json", exclude={"teachers"}),
+        "teachers": {t: content_digest(job.run.folder(s) / MODEL_FILE) for t, s in stages.items()},
+        "inputs": [target.stamp, job.run.record.inputs.get("source of IoUs")],
+    }
+    key, folder = job.run.stage(name, depends_on, work), job.run.folder(name)
+    labels = PseudoLabels(open_written_labels(folder, target, job.classes), key)
+    return read_result(folder / FUSION_FILE, Fusion), labels
