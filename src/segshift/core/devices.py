@@ -1,7 +1,11 @@
 """Choosing a device, and the arithmetic that is fastest on it."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 import torch
 
+from segshift.core.cpu_kernels import FastCpuKernels
 from segshift.core.errors import InputError
 
 
@@ -34,7 +38,13 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.float32
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    # The weight cache would keep stale casts inside a captured graph.
-    enabled = dtype != torch.float32
-    return torch.autocast(device.type, dtype if enabled else None, enabled, cache_enabled=False)
+@contextmanager
+def autocast(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Compute in `dtype` where that is safe."""
+    with ExitStack() as modes:
+        if dtype != torch.float32:
+            # The weight cache would keep stale casts inside a captured graph.
+            modes.enter_context(torch.autocast(device.type, dtype, cache_enabled=False))
+            if device.type == "cpu":
+                modes.enter_context(FastCpuKernels())
+        yield

@@ -98,12 +98,13 @@ class Method(nn.Module):
 
     def study(self, *images: Tensor) -> list[Prediction]:
         """The student's predictions for several batches, from one pass over them all."""
-        whole, sizes = self.student(torch.cat(images)), [len(part) for part in images]
+        whole, sizes = self.student.coarse(torch.cat(images)), [len(part) for part in images]
         fields = [
             [None] * len(sizes) if value is None else value.split(sizes)
             for value in (whole.logits, whole.aux_logits, whole.features)
         ]
-        return [Prediction(*part) for part in zip(*fields, strict=True)]
+        parts = (Prediction(*part) for part in zip(*fields, strict=True))
+        return [self.student.at_size(part, images[0].shape[-2:]) for part in parts]
 
     def source_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return pixel_loss(logits, batch.labels, class_weights=self.class_weights)

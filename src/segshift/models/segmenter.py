@@ -51,9 +51,9 @@ class Segmenter(nn.Module):
         return self.decode((images - self.mean) / self.std)
 
     def enlarge(self, scores: Tensor, size: tuple[int, ...]) -> Tensor:
-        return F.interpolate(
-            scores.float(), size=size, mode="bilinear", align_corners=self.align_corners
-        )
+        # Losses want a plane for each class, and rearranging is cheapest while scores are small.
+        planes = scores.contiguous().float()
+        return F.interpolate(planes, size=size, mode="bilinear", align_corners=self.align_corners)
 
     def score(self, prediction: Prediction) -> Tensor:
         """The logits to predict with; a network with two heads may combine them."""
@@ -61,6 +61,8 @@ class Segmenter(nn.Module):
 
     def forward(self, images: Tensor) -> Prediction:
         """Float32 logits at the images' size."""
-        coarse, size = self.coarse(images), images.shape[-2:]
+        return self.at_size(self.coarse(images), images.shape[-2:])
+
+    def at_size(self, coarse: Prediction, size: tuple[int, ...]) -> Prediction:
         aux = None if coarse.aux_logits is None else self.enlarge(coarse.aux_logits, size)
         return Prediction(self.enlarge(coarse.logits, size), aux, coarse.features)

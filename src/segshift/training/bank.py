@@ -10,14 +10,16 @@ from typing import IO
 
 import numpy as np
 import torch
-from torch import Tensor
+from PIL import Image
+from torch import Tensor, from_numpy
 
 from segshift.core.files import cache_folder
 from segshift.core.limits import IGNORE
+from segshift.core.pixels import PixelFormat
 from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.data.rasters import ImageFile, Window
 from segshift.ops.photometric import LEVELS
-from segshift.ops.pixels import resize, resize_labels, to_unit, working_size
+from segshift.ops.pixels import working_size
 
 _PIECE_SIDE = 1536
 _MOST_READ_SIDE = 4096
@@ -83,35 +85,23 @@ class Bank:
             self._file.close()
 
     def _decode(self, index: int, window: Window) -> Piece:
-        raster = self.folder.images[index].read(window)
-        shape = raster.pixels.shape[:2]
-        labels = self.labelled.read_labels(index, window) if self.labelled else None
-        valid = np.ones(shape, bool) if raster.valid is None else raster.valid
-        planes = torch.from_numpy(
-            np.stack([np.full(shape, IGNORE, np.uint8) if labels is None else labels, valid])
-        )
-        pixels = torch.from_numpy(raster.pixels)
+        # No PyTorch here: in these threads it would start teams of its own, and with more
+        # threads than cores, OpenMP sleeps between the trainer's operations and halves its speed.
+        pixels, valid = self.folder.images[index].read(window)
+        shape = pixels.shape[:2]
+        planes = np.stack([np.full(shape, IGNORE, np.uint8), np.ones(shape, np.uint8)])
+        if self.labelled:
+            planes[0] = self.labelled.read_labels(index, window)
+        if valid is not None:
+            planes[1] = valid
         if (size := working_size(*shape, self.scale)) != shape:
-            pixels, planes = self._resized(pixels, size), resize_labels(planes, size)
-        anchors = _anchors(planes[0].numpy(), index) if self.labelled else {}
-        return Piece(pixels, planes, self._histogram(pixels, planes[1]), anchors)
-
-    def _resized(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
-        planar = pixels[None].permute(0, 3, 1, 2)
-        if pixels.dtype == torch.uint8:
-            return resize(planar, size)[0].permute(1, 2, 0).contiguous()
-        # Clipped first, so that a no-data value such as −9999 does not swamp its neighbours.
-        low, high = torch.tensor([self.folder.pixels.low, self.folder.pixels.high])[..., None, None]
-        resized = resize(planar.float().clamp(low, high), size)[0].permute(1, 2, 0)
-        return (resized if pixels.is_floating_point() else resized.round()).to(pixels.dtype)
-
-    def _histogram(self, pixels: Tensor, valid: Tensor) -> Tensor:
-        stride = math.ceil(math.sqrt(valid.numel() / _SAMPLED_PIXELS))
-        unit = to_unit(pixels[None, ::stride, ::stride], self.folder.pixels)[0]
-        levels = (unit * (LEVELS - 1)).round().long().flatten(1)
-        weights = valid[::stride, ::stride].flatten().float().expand_as(levels)
-        counts = torch.zeros(len(levels), LEVELS).scatter_add_(1, levels, weights).cumsum(1)
-        return counts / counts[:, -1:].clamp(min=1)
+            pixels = _resized(pixels, size, self.folder.pixels)
+            planes = np.stack(
+                [_resample(plane, size, Image.Resampling.NEAREST) for plane in planes]
+            )
+        histogram = _histogram(pixels, planes[1], self.folder.pixels)
+        anchors = _anchors(planes[0], index) if self.labelled else {}
+        return Piece(from_numpy(pixels), from_numpy(planes), from_numpy(histogram), anchors)
 
     def _keep(self, key: tuple[int, int], piece: Piece) -> None:
         size = piece.pixels.nbytes + piece.planes.nbytes
@@ -140,7 +130,7 @@ class Bank:
         assert self._file is not None
         with self._lock:  # mapping moves the file's position
             pixels, planes = (
-                torch.from_numpy(np.memmap(self._file, dtype, "c", offset, shape))
+                from_numpy(np.memmap(self._file, dtype, "c", offset, shape))
                 for offset, dtype, shape in kept.arrays
             )
         return Piece(pixels, planes, kept.histogram, kept.anchors)
@@ -158,6 +148,30 @@ def _cut(image: ImageFile, scale: float) -> list[Window]:
         for top, bottom in pairwise(rows)
         for left, right in pairwise(columns)
     ]
+
+
+def _resample(plane: np.ndarray, size: tuple[int, int], how: Image.Resampling) -> np.ndarray:
+    return np.asarray(Image.fromarray(plane).resize(size[::-1], how))
+
+
+def _resized(pixels: np.ndarray, size: tuple[int, int], form: PixelFormat) -> np.ndarray:
+    """Pillow's bilinear filter is the one that prediction uses."""
+    values = pixels
+    if pixels.dtype != np.uint8:
+        # Clipped first, so that a no-data value such as −9999 does not swamp its neighbours.
+        values = pixels.astype(np.float32).clip(np.float32(form.low), np.float32(form.high))
+    bands = [_resample(values[..., b], size, Image.Resampling.BILINEAR) for b in range(form.bands)]
+    resized = np.stack(bands, 2)
+    return (resized if pixels.dtype.kind == "f" else resized.round()).astype(pixels.dtype)
+
+
+def _histogram(pixels: np.ndarray, valid: np.ndarray, form: PixelFormat) -> np.ndarray:
+    stride = math.ceil(math.sqrt(valid.size / _SAMPLED_PIXELS))
+    sample = pixels[::stride, ::stride][valid[::stride, ::stride] > 0]
+    unit = ((sample - form.low) / np.subtract(form.high, form.low)).clip(0, 1)
+    levels = (unit * (LEVELS - 1)).round().astype(int)
+    counts = np.stack([np.bincount(band, minlength=LEVELS) for band in levels.T])
+    return (counts.cumsum(1) / max(len(sample), 1)).astype(np.float32)
 
 
 def _anchors(labels: np.ndarray, seed: int) -> dict[int, np.ndarray]:

@@ -5,6 +5,7 @@ from dataclasses import fields
 import torch
 from torch import Tensor
 
+from segshift.core.cpu_kernels import keep_freed_memory
 from segshift.core.devices import autocast, fast_dtype
 from segshift.methods.base import Batch, Method, StepOutput, TeacherMethod
 from segshift.training.feed import Feed
@@ -25,6 +26,8 @@ class Step:
         self.method, self.feed, self.settings, self.parts = method, feed, settings, speed.split
         self.dtype = torch.float32 if speed.plain else fast_dtype(device)
         tuned = not speed.plain and device.type != "mps"
+        if tuned and device.type == "cpu":
+            keep_freed_memory()
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         method.to(device, memory_format=self.layout).train()  # type: ignore[call-overload]
         freeze(method.student, settings)
@@ -103,6 +106,9 @@ class Step:
         if self.averages:
             # A plain average at first, so that the random start is soon forgotten.
             pull = (1 / (self.number + 1)).clamp(min=1 - self.method.config.ema_decay) * sound
+            if pull.is_cpu:  # where reading a number is free, one pass over the weights does
+                torch._foreach_lerp_(self.averages, self.averaged, pull.item())
+                return
             gaps = torch._foreach_sub(self.averaged, self.averages)
             torch._foreach_mul_(gaps, pull)
             torch._foreach_add_(self.averages, gaps)
