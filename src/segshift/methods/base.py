@@ -59,6 +59,28 @@ class Helper:
     betas: tuple[float, float] = (0.9, 0.999)
 
 
+@dataclass(frozen=True)
+class Labelling:
+    """How a model labels the target for its next round."""
+
+    portion: float | None = None
+    """Keep this share of each class, by CBST's rule. Left out, every pixel is kept."""
+    flip: bool = False
+    scales: tuple[float, ...] = (1.0,)
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """The plan of a method that learns from its own labels. The pipeline carries it out."""
+
+    opener: str
+    """The method that trains the first model."""
+    opening_share: float
+    """Of the steps. The rounds share the rest equally."""
+    labellings: list[Labelling]
+    """One for each round."""
+
+
 class MethodConfig(Settings):
     """A method's options."""
 
@@ -80,6 +102,11 @@ class Method(nn.Module):
     @classmethod
     def needs(cls, config: Any) -> set[Need]:
         return {"source", "target"}
+
+    @classmethod
+    def rounds(cls, config: Any) -> Rounds | None:
+        """With rounds, `forward` is the loss of each one."""
+        return None
 
     @classmethod
     def capturable(cls) -> bool:
@@ -108,6 +135,12 @@ class Method(nn.Module):
 
     def source_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return pixel_loss(logits, batch.labels, class_weights=self.class_weights)
+
+
+def both_heads(prediction: Prediction) -> tuple[Tensor, Tensor]:
+    """The main and second logits, for a method with `aux_head`."""
+    assert prediction.aux_logits is not None
+    return prediction.logits, prediction.aux_logits
 
 
 class TeacherConfig(MethodConfig):

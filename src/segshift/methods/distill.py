@@ -6,9 +6,10 @@ from torch import Tensor
 
 from segshift.core.limits import IGNORE
 from segshift.methods.base import Batch, Context, Method, MethodConfig, Need, StepOutput
-from segshift.models.segmenter import Segmenter
+from segshift.models.segmenter import Prediction, Segmenter
+from segshift.ops.balancing import BalancedLoss, Balancing
 from segshift.ops.draws import coin
-from segshift.ops.losses import masked_mean, pixel_loss
+from segshift.ops.losses import masked_mean
 from segshift.ops.masks import class_mix_mask
 from segshift.ops.photometric import Appearance, vary_appearance
 
@@ -20,21 +21,25 @@ class DistillConfig(MethodConfig):
     """Chance that half of a source crop's classes are pasted onto a target crop."""
     appearance: Appearance = Appearance()
     """Changes to the target crops."""
+    balancing: Balancing = Balancing()
+    """Of the loss on the target."""
 
 
 class Distill(Method):
     Config = DistillConfig
     config: DistillConfig
-    pseudo_class_weights: Tensor
 
     def __init__(self, config: DistillConfig, student: Segmenter, context: Context) -> None:
         super().__init__(config, student, context)
-        self.register_buffer("pseudo_class_weights", context.pseudo_class_weights, persistent=False)
+        self.balanced = BalancedLoss(config.balancing, context.pseudo_class_weights)
 
     @classmethod
     def needs(cls, config: DistillConfig) -> set[Need]:
         target: set[Need] = {"target", "pseudo-labels"}
         return target | {"source"} if config.source_weight or config.paste else target
+
+    def target_losses(self, target: Prediction, labels: Tensor, batch: Batch) -> dict[str, Tensor]:
+        return {"target": self.balanced(target.logits, labels, self.balanced.weigh(labels))}
 
     def forward(self, batch: Batch, step: Tensor) -> StepOutput:
         config, labels = self.config, batch.pseudo_labels
@@ -51,6 +56,6 @@ class Distill(Method):
             losses["source"] = config.source_weight * self.source_loss(source.logits, batch)
         else:
             target = self.student(images)
-        losses["target"] = pixel_loss(target.logits, labels, None, self.pseudo_class_weights)
+        losses |= self.target_losses(target, labels, batch)
         kept = masked_mean(batch.pseudo_labels != IGNORE, batch.target_valid)
         return StepOutput(losses, {"kept": kept})

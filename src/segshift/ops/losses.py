@@ -43,3 +43,9 @@ def frequency_weights(pixels: Tensor, power: float) -> Tensor:
     frequency = pixels.double() / pixels.sum().clamp(min=1)
     weights = frequency.clamp(min=1e-4) ** -power
     return (weights / (weights * frequency).sum() if pixels.any() else weights**0).float()
+
+
+def kl_divergence(reference: Tensor, logits: Tensor) -> Tensor:
+    """N×H×W: KL(softmax(reference) ‖ softmax(logits))."""
+    log_reference = reference.log_softmax(1)
+    return (log_reference.exp() * (log_reference - logits.log_softmax(1))).sum(1)

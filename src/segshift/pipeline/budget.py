@@ -40,16 +40,18 @@ class Pace:
     """Seconds."""
     pixel: float
     """Seconds to predict one pixel at the working scale."""
+    relabelling: float = 0.0
+    """Seconds that a method with rounds spends between them."""
 
 
 def size_teachers(job: Job) -> None:
     """Decide the teachers' steps and how much labelling there is time for."""
-    teachers = job.recipe.fused_teachers
+    teachers = job.recipe.trained_teachers
     if all(teacher.steps for teacher in teachers.values()):
         return
     assert job.target
     paces = {name: _pace(job, teacher) for name, teacher in teachers.items()}
-    pixel = sum(pace.pixel for pace in paces.values())
+    pixel = sum(paces[name].pixel for name in job.recipe.fused_teachers)
     labelling = pixel * _pixels(job, job.target) * sum(s**2 for s in job.recipe.fusion.scales)
     round_trip = sum(paces[name].step * t.relative_steps for name, t in teachers.items())
     budget = _budget(job, round_trip / job.recipe.teacher_share, 2 * labelling)
@@ -63,6 +65,7 @@ def size_teachers(job: Job) -> None:
         say(f"There is time to label {decisions['fusion.images']} of the target's images.")
     overheads = labelling * (2 if affordable >= 2 else min(2 * affordable, 1))
     overheads += pixel * _appraised_pixels(job) + _FINISHING_SECONDS
+    overheads += sum(pace.relabelling for pace in paces.values())
     seconds = job.recipe.teacher_share * (budget - job.seconds - overheads)
     for name, teacher in teachers.items():
         steps = int(seconds * teacher.relative_steps / round_trip)
@@ -79,9 +82,9 @@ def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -
     if with_baseline:
         paces.append(_pace(job, job.recipe.baseline))
     step = sum(pace.step for pace in paces)
-    watching = job.recipe.speed.test_points * _pixels(job, job.test and job.test.folder)
+    watching = job.recipe.speed.test_points * _pixels(job, job.test.folder if job.test else None)
     overheads = sum(pace.pixel for pace in paces) * (_appraised_pixels(job) + watching)
-    overheads += _FINISHING_SECONDS * with_baseline
+    overheads += _FINISHING_SECONDS * with_baseline + paces[0].relabelling
     left = _MARGIN * _budget(job, step, overheads) - job.seconds - overheads
     if left < _FEWEST_STEPS * step:
         say("The budget is too short to train in. Give a longer one for a useful model.")
@@ -114,7 +117,16 @@ def _pace(job: Job, settings: StageSettings, labels: LabelledFolder | None = Non
         step = seconds_per_step(
             new_step(job, trial, model, labels), job.recipe.speed, _TIMING_SECONDS
         )
-    return Pace(step, _seconds_per_pixel(job, model))
+    pixel = _seconds_per_pixel(job, model)
+    if (rounds := settings.rounds) is None:
+        return Pace(step, pixel)
+    if not settings.start_from:
+        step += rounds.opening_share * (_pace(job, settings.opening).step - step)
+    passes = sum(
+        bool(how.portion) + (1 + how.flip) * sum(scale**2 for scale in how.scales)
+        for how in rounds.labellings
+    )
+    return Pace(step, pixel, passes * pixel * _pixels(job, job.target))
 
 
 def _seconds_per_pixel(job: Job, model: Model) -> float:
@@ -141,4 +153,4 @@ def _appraised_pixels(job: Job) -> float:
     probed = 0.0
     if job.target:
         probed = 3 * PROBE_IMAGES * min(_pixels(job, job.target) / len(job.target), _TIMED_SIDE**2)
-    return probed + _pixels(job, job.test and job.test.folder)
+    return probed + _pixels(job, job.test.folder if job.test else None)

@@ -15,7 +15,7 @@ from pydantic import (
 from segshift.core.errors import look_up
 from segshift.core.limits import MAX_TILE
 from segshift.core.settings import ReadSettings, Settings, merged
-from segshift.methods.base import Method, MethodConfig
+from segshift.methods.base import Method, MethodConfig, Rounds
 from segshift.methods.catalogue import METHODS
 from segshift.models.card import NetworkSettings
 from segshift.models.zoo import NETWORKS
@@ -89,7 +89,20 @@ class StageSettings(TrainSettings):
     def network(self) -> NetworkSettings:
         return self.model.model_copy(update={"aux_head": self.model.aux_head or self.kind.aux_head})
 
+    @property
+    def rounds(self) -> Rounds | None:
+        return self.kind.rounds(self.config)
+
+    @property
+    def opening(self) -> Self:
+        """What trains the model that a method with rounds begins from."""
+        assert self.rounds
+        return self.model_copy(update={"method": self.rounds.opener, "options": {}})
+
     def needs(self, what: str) -> bool:
+        """From outside the stage: a method with rounds makes its own labels."""
+        if what == "pseudo-labels" and self.rounds:
+            return False
         return what in self.kind.needs(self.config)
 
 
@@ -136,6 +149,15 @@ class Recipe(Settings):
     @property
     def fused_teachers(self) -> dict[str, StageSettings]:
         return {name: self.teachers[name] for name in self.fusion.teachers or self.teachers}
+
+    @property
+    def trained_teachers(self) -> dict[str, StageSettings]:
+        """The fused teachers and those that a stage starts from, in the recipe's order."""
+        wanted = {*self.fused_teachers, self.student.start_from}
+        for name, teacher in reversed(self.teachers.items()):
+            if name in wanted:
+                wanted.add(teacher.start_from)
+        return {name: teacher for name, teacher in self.teachers.items() if name in wanted}
 
     @property
     def baseline(self) -> StageSettings:

@@ -19,6 +19,7 @@ from segshift.models.zoo import build_network
 from segshift.pipeline.appraisal import estimate_of
 from segshift.pipeline.job import Job
 from segshift.pipeline.recipe import BASELINE, StageSettings
+from segshift.pseudolabels.class_balanced import BalancedTeacher
 from segshift.pseudolabels.fusion import FUSION_FILE, Fusion, fuse_folder
 from segshift.pseudolabels.panel import seat
 from segshift.pseudolabels.settings import FusionSettings
@@ -65,18 +66,33 @@ def new_model(job: Job, settings: StageSettings, start: Path | None = None) -> M
     earlier = load_model(start)
     if (earlier.card.classes, earlier.card.pixels.bands) != (card.classes, card.pixels.bands):
         raise InputError(f"Cannot start from {start}: its classes or bands are not this run's.")
-    return Model(earlier.network, card.model_copy(update={"network": earlier.card.network}))
+    network, shape = earlier.network, earlier.card.network
+    if card.network.aux_head and not shape.aux_head:
+        shape = shape.model_copy(update={"aux_head": True})
+        network = build_network(shape, len(card.classes), card.pixels.bands, "none")
+        network.load_state_dict(earlier.network.state_dict(), strict=False)
+    return Model(network, card.model_copy(update={"network": shape}))
 
 
 def new_step(
-    job: Job, settings: StageSettings, model: Model, labels: LabelledFolder | None
+    job: Job,
+    settings: StageSettings,
+    model: Model,
+    labels: LabelledFolder | None,
+    seed_offset: int = 0,
 ) -> Step:
     recipe = job.recipe
     assert recipe.source_scale
     material = Material(job.source, job.target, labels, recipe.source_scale, model.card.scale)
     method = settings.kind, settings.config
     return assemble(
-        *method, model.network, material, settings, recipe.speed, job.device, recipe.seed
+        *method,
+        model.network,
+        material,
+        settings,
+        recipe.speed,
+        job.device,
+        recipe.seed + seed_offset,
     )
 
 
@@ -96,23 +112,26 @@ def train_stage(
     labels: PseudoLabels | None = None,
     *,
     watched: bool = False,
+    start: Path | None = None,
+    seed_offset: int = 0,
 ) -> None:
     """Leave a trained model in the stage's folder. `watched` logs test scores along the way."""
-    start = starting_point(job, settings)
+    start = start or starting_point(job, settings)
 
     def work(folder: Path) -> None:
         say(f"Training {name}: {settings.model.name} by {settings.method}, {settings.steps} steps.")
         with seeded(job.recipe.seed, job.device):
             model = new_model(job, settings, start)
-            step = new_step(job, settings, model, labels.images if labels else None)
+            step = new_step(job, settings, model, labels.images if labels else None, seed_offset)
             train(step, job.recipe.speed, folder, name, _scorer(job, model) if watched else None)
         save_model(model, folder / MODEL_FILE)
 
-    recipe = job.recipe
+    recipe, adapts = job.recipe, settings.needs("target") or settings.augment.match_histogram
     depends_on = {
         "settings": settings.model_dump(mode="json", exclude={"relative_steps"}),
         "run": [recipe.seed, recipe.scale, recipe.source_scale, recipe.read.model_dump()],
-        "images": [folder.stamp for folder in (job.source, job.target) if folder],
+        "source": job.source and job.source.stamp,
+        "target": job.target and (job.target.stamp if adapts else job.target.pixels.model_dump()),
         "weights": job.run.record.inputs.get(f"file {Path(settings.weights)}"),
         "start": start and content_digest(start),
         "labels": labels and labels.key,
@@ -128,15 +147,24 @@ def _scorer(job: Job, model: Model) -> Callable[[], float] | None:
 
 
 def fuse_stage(
-    job: Job, name: str, stages: dict[str, str], settings: FusionSettings
+    job: Job,
+    name: str,
+    stages: dict[str, str],
+    settings: FusionSettings,
+    portion: float | None = None,
 ) -> tuple[Fusion, PseudoLabels]:
-    """Label the target with the models of `stages`, a stage for each teacher's name."""
+    """Label the target with the models of `stages`, a stage for each teacher's name.
+
+    With `portion`, each teacher's probabilities are first balanced by CBST's rule.
+    """
     assert job.target
     target = job.target.subset(spread(range(len(job.target)), settings.images or len(job.target)))
 
     def work(folder: Path) -> None:
         teachers: Sequence[ModelTeacher] = [
-            ModelTeacher(teacher, job.run.folder(stage), job.device)
+            BalancedTeacher(teacher, job.run.folder(stage), job.device, target, portion)
+            if portion
+            else ModelTeacher(teacher, job.run.folder(stage), job.device)
             for teacher, stage in stages.items()
         ]
         panel = seat(teachers, job.classes, settings, lambda t: estimate_of(job, stages[t.name]))
@@ -146,8 +174,12 @@ def fuse_stage(
 
     depends_on = {
         "settings": settings.model_dump(mode="json", exclude={"teachers"}),
+        "portion": portion,
         "teachers": {t: content_digest(job.run.folder(s) / MODEL_FILE) for t, s in stages.items()},
-        "inputs": [target.stamp, job.run.record.inputs.get("source of IoUs")],
+        "inputs": [
+            target.stamp,
+            *map(job.run.record.inputs.get, ("source folder", "source of IoUs")),
+        ],
     }
     key, folder = job.run.stage(name, depends_on, work), job.run.folder(name)
     labels = PseudoLabels(open_written_labels(folder, target, job.classes), key)

@@ -1,0 +1,62 @@
+"""CBST's labels: the class with the highest P_c/λ_c, where that ratio is at least 1."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from segshift.core.progress import track
+from segshift.data.folders import ImageFolder
+from segshift.data.rasters import ImageFile, Raster, Window
+from segshift.inference.predictor import cut
+from segshift.inference.windows import plan_windows
+from segshift.pseudolabels.teachers import ModelTeacher
+
+EVEN = 0.5 - 1e-6
+"""The threshold that a ratio of 1 just passes."""
+
+# Bytes would put a class's surest fifth all in one level, so −ln(1 − confidence) is counted.
+_BINS_PER_NAT = 256
+_BINS = 16 * _BINS_PER_NAT
+
+
+def confidence_counts(probabilities: Tensor, valid: Tensor | None) -> Tensor:
+    """C×bins: how many pixels are predicted as each class, at each confidence."""
+    confidence, labels = probabilities.max(0)
+    bins = (-_BINS_PER_NAT * (-confidence.clamp(max=1)).log1p()).clamp(max=_BINS - 1).long()
+    cells = (labels * _BINS + bins).cpu()
+    cells = cells.flatten() if valid is None else cells[valid]
+    return cells.bincount(minlength=len(probabilities) * _BINS).view(-1, _BINS)
+
+
+def class_bars(counts: Tensor, portion: float) -> Tensor:
+    """λ_c, which the surest `portion` of each class's pixels reach; 1 for a class with none."""
+    reaching = counts.flip(1).cumsum(1).flip(1)
+    bins = (reaching >= portion * reaching[:, :1].double()).sum(1) - 1
+    bars = -torch.expm1(-bins.clamp(min=1) / _BINS_PER_NAT)
+    return torch.where(counts.any(1), bars, 1.0)
+
+
+class BalancedTeacher(ModelTeacher):
+    """Answers r/(1 + r) for each ratio r, which any rule for one teacher turns into the labels."""
+
+    def __init__(
+        self, name: str, model: Path, device: torch.device, target: ImageFolder, portion: float
+    ) -> None:
+        super().__init__(name, model, device)
+        card = self.predictor.card
+        counts = torch.zeros(len(card.classes), _BINS, dtype=torch.int64)
+        for image in track(target.images, "Setting thresholds", len(target)):
+            whole = None if image.windowed else image.read()
+            for tile in plan_windows(image.height, image.width, card.tile, card.scale):
+                raster = image.read(tile.keep) if whole is None else cut(whole, tile.keep)
+                valid = None if raster.valid is None else torch.from_numpy(raster.valid)
+                counts += confidence_counts(self.predictor.raster_probabilities(raster), valid)
+        self.bars = class_bars(counts, portion).view(-1, 1, 1).to(device)
+
+    def probabilities(
+        self, image: ImageFile, window: Window, raster: Raster, flip: bool, scales: Sequence[float]
+    ) -> Tensor:
+        plain = super().probabilities(image, window, raster, flip, scales)
+        return plain / (plain + self.bars)
