@@ -160,13 +160,14 @@ def _image_folder(scans: list[Scan]) -> ImageFolder:
         for number, scan in enumerate(scans, 1)
         for image in scan.images
     ]
-    return ImageFolder(scans[0].root, tuple(images), pixel_format(scans))
+    fingerprints = tuple(survey.fingerprint for scan in scans for survey in scan.surveys)
+    return ImageFolder(scans[0].root, tuple(images), pixel_format(scans), fingerprints)
 
 
 def _labelled(readings: list[Reading], classes: Sequence[str]) -> LabelledFolder:
     scans = [reading.scan for reading in readings]
     labels = [
-        Labels(mask, reading.labeller, survey.has_holes)
+        Labels(mask, reading.labeller, survey.has_holes, survey.mask_fingerprint)
         for reading in readings
         for mask, survey in zip(reading.scan.masks, reading.scan.surveys, strict=True)
     ]

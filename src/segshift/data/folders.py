@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from segshift.core.files import digest, stamp
+from segshift.core.files import content_digest, digest
 from segshift.core.limits import IGNORE
 from segshift.core.pixels import PixelFormat
 from segshift.data.labelling import Labeller
@@ -23,18 +23,25 @@ class ImageFolder:
     root: Path
     images: tuple[ImageFile, ...]
     pixels: PixelFormat
+    fingerprints: tuple[str, ...]
+    """A checksum of each image's pixels."""
 
     def __len__(self) -> int:
         return len(self.images)
 
     @cached_property
     def stamp(self) -> str:
-        """Changes when the files, or the way that they are read, change."""
-        how = [(image.name, len(image.pages), image.chosen) for image in self.images]
-        return digest([stamp(image.path for image in self.images), how, self.pixels.model_dump()])
+        """Changes with the images' names and content, and not when the folder is moved."""
+        how = [(i.name, i.height, i.width, i.pixel_size, i.windowed) for i in self.images]
+        return digest([self.fingerprints, how, self.pixels.model_dump()])
 
     def subset(self, indices: Iterable[int]) -> Self:
-        return replace(self, images=tuple(self.images[index] for index in indices))
+        chosen = list(indices)
+        return replace(
+            self,
+            images=tuple(self.images[index] for index in chosen),
+            fingerprints=tuple(self.fingerprints[index] for index in chosen),
+        )
 
 
 class Labels(NamedTuple):
@@ -43,6 +50,7 @@ class Labels(NamedTuple):
     mask: MaskFile
     labeller: Labeller
     image_has_holes: bool
+    fingerprint: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +71,7 @@ class LabelledFolder:
 
     def read_labels(self, index: int, window: Window | None = None) -> np.ndarray:
         """H×W class indices; IGNORE where there is no class or the image has no data."""
-        mask, labeller, image_has_holes = self.labels[index]
+        mask, labeller, image_has_holes, _ = self.labels[index]
         labels = labeller.read(mask, window)
         valid = self.folder.images[index].read(window).valid if image_has_holes else None
         if valid is not None:
@@ -73,13 +81,12 @@ class LabelledFolder:
     @cached_property
     def stamp(self) -> str:
         """Changes when the images, the masks or the way that either is read change."""
-        masks = [labels.mask for labels in self.labels]
-        files = [mask.path for mask in masks] + sorted(
-            {m.colour_file for m in masks if m.colour_file}
-        )
+        masks = [labels.fingerprint for labels in self.labels]
+        colour_files = {file for labels in self.labels if (file := labels.mask.colour_file)}
+        colours = sorted(map(content_digest, colour_files))
         labellers = {id(labels.labeller): labels.labeller for labels in self.labels}.values()
         how = [(sorted(labeller.indices.items()), labeller.by_colour) for labeller in labellers]
-        return digest([self.folder.stamp, stamp(files), self.classes, how])
+        return digest([self.folder.stamp, masks, colours, self.classes, how])
 
     def subset(self, indices: Iterable[int]) -> Self:
         chosen = list(indices)

@@ -16,7 +16,7 @@ from segshift.core.progress import track
 from segshift.data.masks import Codes, MaskFile, Runs
 from segshift.data.rasters import ImageFile, Raster
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _MOST_VALUES = 1024
 _MOST_VALUES_A_WINDOW = 8192
 _RANGE_PERCENTILES = (0.1, 99.9)
@@ -51,6 +51,7 @@ class Survey(NamedTuple):
     untallied: int
     """Pixels of the other values."""
     has_palette: bool
+    mask_fingerprint: str
 
 
 Pair = tuple[ImageFile, MaskFile | None]
@@ -106,6 +107,7 @@ def _survey(image: ImageFile, mask: MaskFile | None, masks_only: bool) -> Survey
     counts: dict[tuple[int, int], np.ndarray] = {}
     failures: dict[Path, str] = {}
     whole_mask = codes = None
+    drawing = hashlib.sha256()
     for window in image.windows():
         valid = None
         try:
@@ -113,6 +115,7 @@ def _survey(image: ImageFile, mask: MaskFile | None, masks_only: bool) -> Survey
                 raster = image.read(window)
                 valid, has_holes = raster.valid, has_holes or raster.valid is not None
                 fingerprint.update(raster.pixels.data)
+                fingerprint.update(b"" if valid is None else valid.tobytes())
                 ranges += _ranges(raster)
         except InputError as error:
             failures[image.path] = str(error)
@@ -127,6 +130,7 @@ def _survey(image: ImageFile, mask: MaskFile | None, masks_only: bool) -> Survey
         if failures:
             return [Failure(*failure) for failure in failures.items()]
         area += window.height * window.width if valid is None else int(valid.sum())
+        drawing.update(codes.plane.tobytes() if codes else b"")
         for values, row in _count(codes, valid) if codes else ():
             counts[values] = counts.get(values, 0) + row
     tallies = sorted(
@@ -135,7 +139,8 @@ def _survey(image: ImageFile, mask: MaskFile | None, masks_only: bool) -> Survey
     rest = area - sum(tally.pixels for tally in tallies[:_MOST_VALUES]) if mask else 0
     has_palette = codes is not None and codes.palette is not None
     short = fingerprint.hexdigest()[:16]
-    return Survey(short, ranges, has_holes, tallies[:_MOST_VALUES], rest, has_palette)
+    drawn = digest([drawing.hexdigest(), tallies])  # the tallies hold the palette's colours
+    return Survey(short, ranges, has_holes, tallies[:_MOST_VALUES], rest, has_palette, drawn)
 
 
 def _ranges(raster: Raster) -> list[list[list[float]]]:
