@@ -32,13 +32,18 @@ def captured(step: Step, first: int) -> Callable[[], StepOutput]:
     torch.cuda.current_stream().wait_stream(side)
 
     graph = torch.cuda.CUDAGraph()
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    outside_capture = generator.clone_state()
     try:
         # Threads that fetch images go on using the device during capture.
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        capture = torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local")
+        with torch.cuda.stream(side), capture:  # a failed capture does not leave its stream
             output = step()
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
+        # A failed capture leaves the generator expecting to be captured.
+        generator.graphsafe_set_state(outside_capture)
         say(f"Training without a CUDA graph, since capture failed: {str(error).splitlines()[0]}")
         return step
 

@@ -46,5 +46,6 @@ def load_checkpoint(folder: Path) -> tuple[int, dict[str, Tensor] | None]:
 
 
 def remove_checkpoints(folder: Path) -> None:
-    for path in _newest_first(folder):
+    """The half-written ones that kills have left go too."""
+    for path in folder.glob("*checkpoint-*.safetensors"):
         path.unlink()

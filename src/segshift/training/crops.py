@@ -76,12 +76,11 @@ class Crops:
             corner = random.integers(-extent // 8, slack + extent // 8 + 1)
         (top, left), (height, width) = np.clip(corner, 0, slack).tolist(), extent.tolist()
         rows, columns = slice(top, top + height), slice(left, left + width)
-        return Cutout(
-            piece.pixels[rows, columns],
-            piece.planes[:, rows, columns],
-            piece.histogram,
-            (height, width),
-        )
+        pixels, planes = piece.pixels[rows, columns], piece.planes[:, rows, columns]
+        if pixels.is_cpu:
+            # A view would hold a whole image, or an open file, for each crop fetched ahead.
+            pixels, planes = pixels.clone(), planes.clone()
+        return Cutout(pixels, planes, piece.histogram, (height, width))
 
     def carry(self, cutouts: list[Cutout]) -> None:
         ahead = self.pixels.is_cuda  # CUDA stages a host tensor before it returns; MPS does not

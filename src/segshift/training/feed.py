@@ -77,9 +77,8 @@ class Feed:
 
 
 def seed_device(device: torch.device, seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
     elif device.type == "mps":
         torch.mps.manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)

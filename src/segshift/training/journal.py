@@ -45,6 +45,7 @@ class Journal:
         if not maps:
             return
         first = {key: value[0].detach().cpu() for key, value in maps.items()}
+        first = {key: v.float() if v.dtype == torch.bfloat16 else v for key, v in first.items()}
         image = first.pop("image")
         shown = image[:3] if len(image) >= 3 else image[:1].expand(3, -1, -1)
         arrays: dict[str, Any] = {"step": step, "image": (shown * 255).byte().permute(1, 2, 0)}

@@ -51,7 +51,7 @@ class Optimisers:
         device = method.student.mean.device
         self.fused = fused
         options: dict[str, Any] = {"fused": fused or None}
-        adam_options = options | {"capturable": fused and device.type == "cuda"}
+        adam_options: dict[str, Any] = options | {"capturable": fused and device.type == "cuda"}
         groups = _student_groups(method.student, settings)
         self.optimisers: list[torch.optim.Optimizer] = []
         if settings.optimizer == "sgd":
@@ -76,6 +76,8 @@ class Optimisers:
             for parameter in (p for group in optimiser.param_groups for p in group["params"]):
                 optimiser.state[parameter] = state = self._blank_state(optimiser, parameter)
                 self.state |= {f"{names[parameter]}/{key}": value for key, value in state.items()}
+            # The steps before capture are eager on purpose.
+            vars(optimiser)["_warned_capturable_if_run_uncaptured"] = True
         if fused:
             for group, rate in zip(self.groups, self.rates, strict=True):
                 group["lr"] = rate

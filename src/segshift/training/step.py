@@ -82,6 +82,7 @@ class Step:
                 self.loss_scale *= torch.where(sound, _FP16_GROWTH, 0.5)
         return StepOutput(losses, outputs[0].metrics, outputs[0].maps)  # type: ignore[arg-type]
 
+    @torch.enable_grad()  # whatever mode the caller is in
     def _backward(self, batch: Batch, share: float) -> StepOutput:
         with autocast(self.device, self.dtype):
             output = self.method(batch, self.number)

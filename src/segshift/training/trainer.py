@@ -54,7 +54,7 @@ def train(
             journal.add(output)
             due = time.monotonic() - saved_at >= speed.checkpoint_seconds
             if due or number % _PATIENCE == 0 or number == steps:
-                _require_progress(step, output, number, title)
+                _require_progress(step, output, number, folder, title)
             if number in map_steps:
                 journal.keep_maps(map_steps[number], number, output.maps)
             if number % math.ceil(steps / _LOG_LINES) == 0 or number in {steps, *test_steps}:
@@ -126,12 +126,19 @@ def fit_in_memory(
         say(f"Out of memory: taking each batch in {step.parts} parts (speed.split={step.parts}).")
 
 
-def _require_progress(step: Step, output: StepOutput, number: int, title: str) -> None:
-    if step.skipped_in_a_row < min(_PATIENCE, step.method.steps):
+def _require_progress(
+    step: Step, output: StepOutput, number: int, folder: Path, title: str
+) -> None:
+    streak = int(step.skipped_in_a_row)
+    if streak < min(_PATIENCE, step.method.steps // 2 + 1):
         return
+    # Bad steps change nothing else, so this is the state after the last good one.
+    step.skipped -= streak
+    step.skipped_in_a_row.zero_()
+    save_checkpoint(folder, number - streak, step.state())
     bad = [f"the '{name}' loss" for name, loss in output.losses.items() if not loss.isfinite()]
     raise TrainingError(
         f"{title} diverged: {' and '.join(bad) or 'the gradient'} has not been finite since step "
-        f"{number - int(step.skipped_in_a_row) + 1}. The last good checkpoint is kept. "
+        f"{number - streak + 1}. The last good checkpoint is kept. "
         "Try a lower rate with --set lr=… --update."
     )
