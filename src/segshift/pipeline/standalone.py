@@ -1,5 +1,6 @@
 """Ranking and fusing models that were made elsewhere, outside any run."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,13 +9,14 @@ from pydantic import BaseModel
 from segshift.core.devices import choose_device
 from segshift.core.errors import InputError
 from segshift.core.estimates import Estimate
+from segshift.core.files import content_digest, write_json
 from segshift.core.outputs import locked, require_own_folder
 from segshift.core.progress import track
 from segshift.core.settings import ReadSettings
 from segshift.data.domains import open_domains, open_target
 from segshift.data.folders import ImageFolder, LabelledFolder
-from segshift.data.mask_files import mask_encoding
-from segshift.inference.predictor import load_predictor
+from segshift.data.mask_files import mask_encoding, mask_path
+from segshift.inference.predictor import Predictor, load_predictor
 from segshift.models.card import ModelCard
 from segshift.models.storage import holds_no_model
 from segshift.pipeline.sizing import hold_out
@@ -27,6 +29,9 @@ from segshift.pseudolabels.teachers import (
     ModelTeacher,
     joint_classes,
 )
+from segshift.reporting.summary import read_result
+
+_CHECKSUMS_FILE = ".checksums.json"
 
 
 class Ranked(Estimate):
@@ -49,6 +54,8 @@ def rank_models(
         raise InputError("Give at least one model.")
     predictors = [load_predictor(model, device, exact=False) for model in models]
     images, _, evidence = _open(target, sources, classes, predictors[0].card)
+    for model, predictor in zip(models, predictors, strict=True):
+        _require_fit(str(model), predictor, images)
     ranked = [
         Ranked(model=str(model), **estimate(predictor, images, evidence).model_dump())
         for model, predictor in track(zip(models, predictors, strict=True), "Ranking", len(models))
@@ -68,12 +75,12 @@ def fuse_teachers(
 ) -> Fusion:
     if not paths or len(set(paths)) < len(paths):
         raise InputError("Give at least one teacher, and each only once.")
-    require_own_folder(out, [FUSION_FILE], [target, *sources])
+    require_own_folder(out, [FUSION_FILE], [target, *sources, *paths])
     models = {p: ModelTeacher(str(p), p, device) for p in paths if not holds_no_model(p)}
     card = next((model.predictor.card for model in models.values()), None)
     images, source, evidence = _open(target, sources, classes, card)
     for model in models.values():
-        model.predictor.require_pixel_type(images.pixels.dtype, str(target))
+        _require_fit(model.name, model.predictor, images)
 
     named = source or card
     usual = named.classes if named else ()
@@ -82,8 +89,43 @@ def fuse_teachers(
     panel = seat(teachers, joint, settings, lambda t: estimate(t.predictor, images, evidence))
     values = (named.source_values, named.source_ignore) if named else ()
     how = mask_encoding(encoding, joint, *values)
+    chosen = choose_device(device)
+    masks = {mask_path(Path(), image).as_posix() for image in images.images}
     with locked(out):
-        return fuse_folder(panel, images, out, settings, how, choose_device(device))
+        _require_own_masks(out, masks)
+        (out / _CHECKSUMS_FILE).unlink(missing_ok=True)
+        fusion = fuse_folder(panel, images, out, settings, how, chosen)
+        write_json(out / _CHECKSUMS_FILE, {name: content_digest(out / name) for name in masks})
+    return fusion
+
+
+def _require_own_masks(out: Path, masks: set[str]) -> None:
+    """Fusing again may replace only what fusing wrote, and must leave no stale mask beside it."""
+    if (out / FUSION_FILE).exists():
+        read_result(out / FUSION_FILE, Fusion)
+    try:
+        written = dict(json.loads((out / _CHECKSUMS_FILE).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        written = {}
+    for path in sorted([*out.rglob("*.png"), *out.rglob("*.tif")]):
+        name = path.relative_to(out).as_posix()
+        if "/." in f"/{name}":
+            continue
+        if name not in masks:
+            raise InputError(f"{path} is the mask of no image in the target. Give another --out.")
+        if name in written and written[name] != content_digest(path):
+            raise InputError(
+                f"{path} was edited after fusing, and would be overwritten. Give another --out."
+            )
+
+
+def _require_fit(name: str, predictor: Predictor, images: ImageFolder) -> None:
+    predictor.require_pixel_type(images.pixels.dtype, f"For {name}: {images.root}")
+    if predictor.card.pixels.bands != images.pixels.bands:
+        raise InputError(
+            f"{name} takes {predictor.card.pixels.bands} bands, and {images.root} is read with "
+            f"{images.pixels.bands}. Leave that model out."
+        )
 
 
 def _open(

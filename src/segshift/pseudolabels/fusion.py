@@ -140,7 +140,7 @@ def fuse_folder(
         used_labels=panel.used_labels,
     )
     shutil.rmtree(out / CONFIDENCE_FOLDER, ignore_errors=True)
-    (work / "labels").replace(work / "spent")  # so that a restart cannot miss the confidence maps
+    shutil.rmtree(work / "labels")  # first, so that a restart cannot miss the confidence maps
     (work / "confidence").replace(out / CONFIDENCE_FOLDER)
     write_json(out / FUSION_FILE, fusion.model_dump())
     shutil.rmtree(work)
@@ -178,8 +178,8 @@ def _label(
             raster = image.read(tile.read) if whole is None else cut(whole, tile.read)
             probabilities = _ask(panel, image, tile.read, raster, settings, device)
             ballot = Ballot(probabilities, weights, ious, settings.window)
-            labels, confidence = RULES[settings.rule](ballot)
-            labels = labels.to("cpu", torch.uint8).numpy()
+            fused, confidence = RULES[settings.rule](ballot)
+            labels = fused.to("cpu", torch.uint8).numpy()
             if raster.valid is not None:
                 labels[~raster.valid] = IGNORE
             write_labels(tile.keep, tile.crop(labels))

@@ -150,7 +150,7 @@ def _starts(length: int, side: int) -> list[int]:
 
 def _perturbed(images: Tensor, noise: torch.Generator) -> Tensor:
     tint = 0.85 + 0.3 * torch.rand(1, images.shape[1], 1, 1, generator=noise)
-    smaller = resize(images, working_size(*images.shape[-2:], 0.85))
+    smaller = resize(images, working_size(images.shape[2], images.shape[3], 0.85))
     changed = 0.7 * tint * smaller**1.2
     return (changed + 0.02 * torch.randn(changed.shape, generator=noise)).clamp(0, 1)
 
