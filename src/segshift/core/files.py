@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,11 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def copy_file(original: str | Path, copy: str | Path) -> None:
+    with writing(Path(copy)) as partial:
+        shutil.copyfile(original, partial)
 
 
 def digest(content: Any) -> str:

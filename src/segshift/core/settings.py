@@ -36,6 +36,8 @@ def parse_settings(kind: type[S], given: Any, origin: str) -> S:
     except ValidationError as error:
         mistakes = "; ".join(_explain(detail) for detail in error.errors())
         raise InputError(f"{origin}: {mistakes}") from None
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
 
 
 def _explain(detail: Any) -> str:

@@ -18,7 +18,8 @@ def estimate_of(job: Job, stage: str) -> Estimate:
     def find() -> Estimate:
         return estimate(load_predictor(folder, job.device, exact=False), target, job.evidence)
 
-    return job.run.remembered(folder / "estimate.json", target.stamp, Estimate, find)
+    seen = target.stamp, job.run.record.inputs.get("source folder")  # held-out images too
+    return job.run.remembered(folder / "estimate.json", seen, Estimate, find)
 
 
 def appraise(job: Job, name: str, stage: str, settings: StageSettings, exact: bool) -> ModelSummary:

@@ -13,7 +13,7 @@ import torch
 
 from segshift.core.devices import choose_device
 from segshift.core.errors import InputError
-from segshift.core.files import content_digest, stamp, write_json
+from segshift.core.files import content_digest, digest, write_json
 from segshift.core.outputs import locked, require_own_folder
 from segshift.core.progress import say
 from segshift.data.domains import open_domains, open_target, open_test, open_written_labels
@@ -49,7 +49,7 @@ class Job:
 
     source: LabelledFolder | None = None
     target: ImageFolder | None
-    test: LabelledFolder | None
+    test: LabelledFolder | None = None
     """For the scorer alone."""
     given_labels: LabelledFolder | None = None
 
@@ -66,7 +66,9 @@ class Job:
         self._began = time.monotonic()
         asked, self.device = resolve(request), choose_device(device)
         require_own_folder(
-            out, [RUN_FILE, DEMO_MARK], [*folders.sources, folders.target, folders.test]
+            out,
+            [RUN_FILE, DEMO_MARK],
+            [*folders.sources, folders.target, folders.test, folders.labels],
         )
         self._open(folders, asked)
         self.evidence = None
@@ -83,8 +85,8 @@ class Job:
 
         self.run = RunFolder(out, command, request, inputs, update, donors)
         fusion = _fusion_of(folders.labels)
-        source_images, usual_scale = self.source and self.source.folder, fusion.scale
-        self.run.decide(size_to_data(asked, source_images, self.target, self.device, usual_scale))
+        source_images = self.source.folder if self.source else None
+        self.run.decide(size_to_data(asked, source_images, self.target, self.device, fusion.scale))
         self._spent_before = self.run.record.seconds
         sources = [path.resolve() for path in folders.sources]
         self.summary = Summary(
@@ -117,13 +119,14 @@ class Job:
         self.target = open_target(folders.target, recipe.read)
         self.given_labels = open_written_labels(folders.labels, self.target)
         self.classes = self.given_labels.classes
-        self.test = folders.test and open_test(
-            folders.test,
-            self.classes,
-            classes_file=folders.test_classes,
-            read=recipe.read,
-            bands=self.target.pixels.bands,
-        )
+        if folders.test:
+            self.test = open_test(
+                folders.test,
+                self.classes,
+                classes_file=folders.test_classes,
+                read=recipe.read,
+                bands=self.target.pixels.bands,
+            )
 
     @property
     def recipe(self) -> Recipe:
@@ -137,6 +140,7 @@ class Job:
     @contextmanager
     def working(self) -> Iterator[None]:
         with locked(self.run.root):
+            self.run.require_untouched()
             self.save()
             if self.target and self.recipe.scale != 1:
                 say(f"Resizing the target by {self.recipe.scale:g}; --set scale=… changes that.")
@@ -169,7 +173,8 @@ def _tree_stamp(path: Path) -> str:
         raise InputError(f"There is no {path}. For IoUs, give a YAML file or a labelled folder.")
     if path.is_file():
         return content_digest(path)
-    return stamp(sorted(file for file in path.rglob("*") if file.is_file()))
+    files = (file for file in path.rglob("*") if file.is_file())
+    return digest({file.relative_to(path).as_posix(): content_digest(file) for file in files})
 
 
 def _fusion_of(labels: Path | None) -> Fusion:

@@ -39,7 +39,8 @@ def read_request(recipe: str | Path) -> Request:
 
 def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:
     """Apply dotted keys. A stage's setting with no stage before it goes to every stage."""
-    for key, value in settings.items():
+    # Methods go first, since changing one drops the old method's options.
+    for key, value in sorted(settings.items(), key=lambda item: not _is_method(item[0])):
         first, _, rest = key.partition(".")
         if first in StageSettings.model_fields:
             keys = [f"{stage}.{key}" for stage in stage_keys(request)]
@@ -48,6 +49,10 @@ def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:
         else:
             _require_known(first, rest.partition(".")[0], request, "." in rest)
             keys = [key]
+        for changed in filter(_is_method, keys):
+            if flattened(request).get(changed, value) != value:
+                options = f"{changed.removesuffix('method')}options"
+                request = merged(merged(request, nested({options: None})), nested({options: {}}))
         request = merged(request, _tidied(nested(dict.fromkeys(keys, value)), "Settings"))
     return request
 
@@ -86,6 +91,10 @@ def stage_keys(request: Request) -> list[str]:
 def section(key: str) -> str:
     """The stage, or other top-level part of a recipe, that a dotted key belongs to."""
     return ".".join(key.split(".")[: 2 if key.startswith("teachers.") else 1])
+
+
+def _is_method(key: str) -> bool:
+    return key.rpartition(".")[2] == "method"
 
 
 def _require_known(first: str, second: str, request: Request, goes_deeper: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from segshift.core.errors import InputError
-from segshift.core.files import digest, write_json
+from segshift.core.files import copy_file, digest, write_json
 from segshift.core.settings import flattened
 from segshift.core.yaml_files import write_yaml
 from segshift.pipeline.recipe import Recipe
@@ -53,6 +53,7 @@ class RunFolder:
         """
         self.root, self.request, self.donors = root, request, donors
         self.record = Record(command=command, inputs=inputs)
+        self._found = _read_object(root / RUN_FILE)
         if (root / RUN_FILE).exists():
             self._go_on_from(read_result(root / RUN_FILE, Record), update)
         self.recipe = resolve(request, self.record.decisions)
@@ -79,6 +80,14 @@ class RunFolder:
             kept = {k: v for k, v in old.decisions.items() if section(k) not in changed}
             self.record.decisions = kept
             self.record.seconds = 0.0 if changed else old.seconds
+
+    def require_untouched(self) -> None:
+        """Call this once the folder is locked: it was read before."""
+        if _read_object(self.root / RUN_FILE) != self._found:
+            raise InputError(
+                f"Another process has just worked in {self.root}. Run the command again, "
+                "or give another --out."
+            )
 
     def decide(self, decisions: dict[str, Any]) -> None:
         """Fill open settings. A decision that was made before stands."""
@@ -113,7 +122,7 @@ class RunFolder:
         others = (other for run in (self.root, *self.donors) for other in run.glob("stages/*/"))
         if twin := next((o for o in others if _state(o) == {"key": key, "done": True}), None):
             skipped = shutil.ignore_patterns(_STAGE_FILE)
-            shutil.copytree(twin, folder, ignore=skipped)
+            shutil.copytree(twin, folder, ignore=skipped, copy_function=copy_file)
             write_json(folder / _STAGE_FILE, _state(twin))
 
     def remembered(self, path: Path, depends_on: Any, kind: type[R], find: Callable[[], R]) -> R:

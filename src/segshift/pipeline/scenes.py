@@ -46,7 +46,7 @@ def draw_folders(root: Path) -> None:
                 if not (path := root / name / part / f"{index:03}.png").exists():
                     with writing(path) as partial:
                         Image.fromarray(pixels).save(partial)
-        if name != "target":
+        if name != "target" and not (root / name / "classes.yaml").exists():
             classes = {class_name: value for value, class_name in enumerate(CLASSES)}
             write_yaml(root / name / "classes.yaml", {"classes": classes})
 

@@ -88,7 +88,8 @@ def hold_out(source: LabelledFolder, enabled: bool = True) -> tuple[LabelledFold
     loses more than a third of its images to it.
     """
     has_class = source.class_pixels > 0
-    spare, held = has_class.sum(0) // 3, []
+    spare = has_class.sum(0) // 3
+    held: list[int] = []
     names = [image.name for image in source.folder.images]
     wanted = min(len(source) // 10, PROBE_IMAGES) if enabled else 0
     for index in sorted(range(len(source)), key=lambda i: zlib.crc32(os.fsencode(names[i]))):

@@ -14,7 +14,7 @@ from segshift.core.progress import console, say
 from segshift.pipeline.adapt import rehearse, run_adapt
 from segshift.pipeline.job import Folders, Job
 from segshift.pipeline.request import Request, resolve, with_settings
-from segshift.reporting.sweep import SWEEP_FILE, SweepResult, SweepRow, write_sweep
+from segshift.reporting.sweep import SWEEP_FILE, SweepResult, SweepRow, read_sweep, write_sweep
 
 _RUNS = "runs"
 
@@ -34,6 +34,8 @@ def run_sweep(
     if "seed" in varied:
         raise InputError("Vary the seed with --seeds N.")
     require_own_folder(out, [SWEEP_FILE], [*folders.sources, folders.target, folders.test])
+    if (out / SWEEP_FILE).exists():
+        read_sweep(out)  # refuses another program's file, and a newer segshift's
     first_seed = resolve(request).seed
     combinations = [dict(zip(varied, v, strict=True)) for v in itertools.product(*varied.values())]
     rows = [SweepRow(settings=_as_text(c), scores=[], runs=[]) for c in combinations]
