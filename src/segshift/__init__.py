@@ -2,6 +2,8 @@
 
 >>> summary = segshift.adapt("day", "dusk", out="run", budget="10m")  # doctest: +SKIP
 >>> labels = segshift.load("run").predict("street.jpg")  # doctest: +SKIP
+
+To use a `Method` or a `Segmenter` of your own by name, add it to `METHODS` or `NETWORKS`.
 """
 
 from importlib import import_module
@@ -24,6 +26,30 @@ if TYPE_CHECKING:
     from segshift.api.teachers import rank as rank
     from segshift.core.errors import InputError as InputError
     from segshift.core.errors import TrainingError as TrainingError
+    from segshift.core.estimates import Estimate as Estimate
+    from segshift.data.check import CheckReport as CheckReport
+    from segshift.exporting.export import ExportResult as ExportResult
+    from segshift.inference.files import PredictResult as PredictResult
+    from segshift.inference.predictor import Predictor as Predictor
+    from segshift.inference.scoring import Scores as Scores
+    from segshift.methods.base import Batch as Batch
+    from segshift.methods.base import Context as Context
+    from segshift.methods.base import Method as Method
+    from segshift.methods.base import MethodConfig as MethodConfig
+    from segshift.methods.base import StepOutput as StepOutput
+    from segshift.methods.base import TeacherConfig as TeacherConfig
+    from segshift.methods.base import TeacherMethod as TeacherMethod
+    from segshift.methods.catalogue import METHODS as METHODS
+    from segshift.models.card import Model as Model
+    from segshift.models.card import NetworkSettings as NetworkSettings
+    from segshift.models.segmenter import Prediction as Prediction
+    from segshift.models.segmenter import Segmenter as Segmenter
+    from segshift.models.zoo import NETWORKS as NETWORKS
+    from segshift.pipeline.standalone import Ranking as Ranking
+    from segshift.pseudolabels.fusion import Fusion as Fusion
+    from segshift.reporting.summary import ModelSummary as ModelSummary
+    from segshift.reporting.summary import Summary as Summary
+    from segshift.reporting.sweep import SweepResult as SweepResult
 
 # Loaded on first use: PyTorch takes seconds to import, and `--help` and `check` do without it.
 _HOMES = {
@@ -32,6 +58,29 @@ _HOMES = {
     "api.runs": ("adapt", "demo", "distill", "report", "sweep", "train"),
     "api.teachers": ("fuse", "rank"),
     "core.errors": ("InputError", "TrainingError"),
+    "core.estimates": ("Estimate",),
+    "data.check": ("CheckReport",),
+    "exporting.export": ("ExportResult",),
+    "inference.files": ("PredictResult",),
+    "inference.predictor": ("Predictor",),
+    "inference.scoring": ("Scores",),
+    "methods.base": (
+        "Batch",
+        "Context",
+        "Method",
+        "MethodConfig",
+        "StepOutput",
+        "TeacherConfig",
+        "TeacherMethod",
+    ),
+    "methods.catalogue": ("METHODS",),
+    "models.card": ("Model", "NetworkSettings"),
+    "models.segmenter": ("Prediction", "Segmenter"),
+    "models.zoo": ("NETWORKS",),
+    "pipeline.standalone": ("Ranking",),
+    "pseudolabels.fusion": ("Fusion",),
+    "reporting.summary": ("ModelSummary", "Summary"),
+    "reporting.sweep": ("SweepResult",),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -12,11 +12,12 @@ from segshift.api.arguments import (
     as_settings,
     optional_path,
 )
+from segshift.core.devices import choose_device
 from segshift.core.files import write_text
 from segshift.core.outputs import require_own_folder
 from segshift.pipeline.adapt import run_adapt, run_single
 from segshift.pipeline.job import DEMO_MARK, Folders, Job
-from segshift.pipeline.request import Request, read_request, with_length, with_settings
+from segshift.pipeline.request import Request, read_request, resolve, with_length, with_settings
 from segshift.pipeline.sweep import run_sweep
 from segshift.reporting.report import write_report
 from segshift.reporting.summary import Summary
@@ -126,11 +127,14 @@ def demo(out: PathLike = "segshift-demo", **options: Unpack[TrainingOptions]) ->
     from segshift.pipeline.scenes import draw_folders
 
     scenes = as_path(out) / "scenes"
+    if options.get("steps") is None:
+        options["budget"] = options.get("budget") or _DEMO_BUDGET
+    # Mistakes in the options are told before anything is written.
+    resolve(_request(read_request("default"), options))
+    choose_device(_execution(options)[0])
     require_own_folder(as_path(out), [DEMO_MARK], [])
     write_text(as_path(out) / DEMO_MARK, "")
     draw_folders(scenes)
-    if options.get("steps") is None:
-        options["budget"] = options.get("budget") or _DEMO_BUDGET
     return adapt(scenes / "source", scenes / "target", scenes / "test", out=out, **options)
 
 
