@@ -52,10 +52,11 @@ def read(tmp_path):
         TYPED.replace("  ", "    "),
         TYPED.replace("1e-4", '"0.0001"  # low'),
         TYPED.replace("false", "no"),
+        f"{TYPED}  options:\n    # paste: 0\nspeed:\n",
         TYPED.replace("512x256", "[512, 256]").replace("1h30m", "90 minutes"),
         TYPED.replace("512x256", "512 × 256").replace("dinov2-small", "{name: dinov2-small}"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_ways_to_type_one_recipe(read, content):
     recipe = resolve(read(content))
@@ -70,7 +71,7 @@ def test_ways_to_type_one_recipe(read, content):
         ("student", "studnet", "Did you mean 'student'"),
         ("threshold", "treshold", "Did you mean 'threshold'"),
         ("majority", "majorty", "Did you mean 'majority'"),
-        ("method: dacs", "method: dasc", "Did you mean 'dacs'"),
+        ("method: dacs", "method: DACS", "Did you mean 'dacs'"),
         ("dinov2-small", "dino-small", "Did you mean 'dinov2-small'"),
         ("seed: 3", "seed: 3\nseed: 4", "line 3.*duplicate"),
         ("1h30m", "90", "with its unit"),
@@ -136,6 +137,12 @@ def test_a_setting_reaches_the_stages_that_it_names(read):
         (3, 0.5, "dinov2-small", 50),
         (3, 1e-4, "dinov2-base", 100),
     ]
+
+
+def test_the_teachers_can_be_set_aside(read):
+    request = with_settings(read(), as_settings(["teachers=null", "method=uacr"]))
+    recipe = resolve(with_length(request, 10, None))
+    assert (recipe.teachers, recipe.student.method) == ({}, "uacr")
 
 
 def test_a_new_method_drops_the_old_one_s_options(tmp_path, read):

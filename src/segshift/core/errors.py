@@ -17,8 +17,9 @@ class TrainingError(Exception):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known name, or nothing if none is near."""
-    nearest = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+    spelt = {one.casefold(): one for one in known}
+    nearest = difflib.get_close_matches(name.casefold(), spelt, n=1)
+    return f" Did you mean '{spelt[nearest[0]]}'?" if nearest else ""
 
 
 def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:

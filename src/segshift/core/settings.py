@@ -1,7 +1,7 @@
 """Typed settings: the base class, and how mistakes in them are told."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -18,12 +18,20 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _require_known_names(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
         known = cls.model_fields
-        for name in given if isinstance(given, Mapping) else ():
+        for name in given:
             if name not in known:
                 hint = suggestion(str(name), known) or f" Known here: {', '.join(known) or 'none'}."
                 raise ValueError(f"unknown setting '{name}'.{hint}")
-        return given
+        # In YAML, a heading with nothing under it is null.
+        return {n: v for n, v in given.items() if v is not None or not _nests(known[n].annotation)}
+
+
+def _nests(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    return isinstance(kind, type) and issubclass(kind, BaseModel | dict)
 
 
 S = TypeVar("S", bound=BaseModel)
