@@ -17,17 +17,17 @@ _BLUR_RADIUS = 3
 class Appearance(Settings):
     """Random changes to how an image looks, which leave its labels true."""
 
-    jitter: float = Field(0.25, ge=0, lt=1)
+    jitter: float = Field(default=0.25, ge=0, lt=1)
     """Strength of brightness, contrast and saturation jitter, given to four images in five."""
-    hue: float = Field(0.05, ge=0, le=0.5)
+    hue: float = Field(default=0.05, ge=0, le=0.5)
     """Largest turn of the colour wheel, as a share of a full one. Three-band images only."""
-    tint: float = Field(0.0, ge=0, lt=1)
+    tint: float = Field(default=0.0, ge=0, lt=1)
     """Largest change of one band's gain."""
-    gamma: float = Field(1.0, ge=1)
+    gamma: float = Field(default=1.0, ge=1)
     """Values are raised to a power between this and its inverse."""
-    blur: float = Field(0.0, ge=0, le=1)
+    blur: float = Field(default=0.0, ge=0, le=1)
     """Chance of a Gaussian blur, with σ from 0.15 to 1.15 pixels."""
-    noise: float = Field(0.0, ge=0)
+    noise: float = Field(default=0.0, ge=0)
     """Largest deviation of Gaussian noise, as a share of the full range."""
 
 

@@ -88,7 +88,7 @@ class Bank:
         # No PyTorch here: in these threads it would start teams of its own, and with more
         # threads than cores, OpenMP sleeps between the trainer's operations and halves its speed.
         pixels, valid = self.folder.images[index].read(window)
-        shape = pixels.shape[:2]
+        shape = pixels.shape[0], pixels.shape[1]
         planes = np.stack([np.full(shape, IGNORE, np.uint8), np.ones(shape, np.uint8)])
         if self.labelled:
             planes[0] = self.labelled.read_labels(index, window)
@@ -159,7 +159,8 @@ def _resized(pixels: np.ndarray, size: tuple[int, int], form: PixelFormat) -> np
     values = pixels
     if pixels.dtype != np.uint8:
         # Clipped first, so that a no-data value such as −9999 does not swamp its neighbours.
-        values = pixels.astype(np.float32).clip(np.float32(form.low), np.float32(form.high))
+        low, high = np.array([form.low, form.high], np.float32)
+        values = pixels.astype(np.float32).clip(low, high)
     bands = [_resample(values[..., b], size, Image.Resampling.BILINEAR) for b in range(form.bands)]
     resized = np.stack(bands, 2)
     return (resized if pixels.dtype.kind == "f" else resized.round()).astype(pixels.dtype)
