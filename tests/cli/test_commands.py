@@ -75,6 +75,15 @@ def test_adapt_delivers_what_scripts_rely_on(segshift):
     assert len(np.unique(labels)) == 3
 
 
+def test_the_demo_prints_both_scores_and_the_report_s_path(segshift):
+    code, printed, said = segshift("demo --out demo --steps 2 --set model=toy --weights none")
+    assert code == 0, said
+    summary = json.loads(Path("demo/summary.json").read_text())
+    rows = {line.split()[0]: line.split()[-1] for line in printed.splitlines() if line}
+    assert all(rows[name] == f"{summary[name]['miou']:.1f}" for name in ("baseline", "student"))
+    assert Path(rows["Report:"]).is_file()
+
+
 def foreign_weights():
     safetensors.torch.save_file({"other.weight": torch.ones(3)}, "other.safetensors")
 
