@@ -1,10 +1,9 @@
 """The stages of a run, in order."""
 
-import shutil
 from pathlib import Path
 
 from segshift.core.errors import InputError
-from segshift.core.files import content_digest, writing
+from segshift.core.files import content_digest, copy_file
 from segshift.core.progress import say
 from segshift.exporting.export import ExportResult, export_model
 from segshift.models.storage import MODEL_FILE, load_model
@@ -12,13 +11,14 @@ from segshift.pipeline.appraisal import appraise
 from segshift.pipeline.budget import size_student, size_teachers
 from segshift.pipeline.job import Job
 from segshift.pipeline.recipe import BASELINE, STUDENT, StageSettings
+from segshift.pipeline.rounds import learn
 from segshift.pipeline.stages import (
     PseudoLabels,
     fuse_stage,
     new_model,
     teacher_stage,
-    train_stage,
 )
+from segshift.pipeline.translation import rehearse_translation, translate
 from segshift.pipeline.verdict import judge
 from segshift.pseudolabels.panel import read_ious
 from segshift.pseudolabels.rules import RULES_WITH_IOUS
@@ -35,6 +35,7 @@ def run_adapt(job: Job, *, deliver: bool = True) -> Summary:
     rehearse(job, with_baseline=True)
     summary = job.summary
     with job.working():
+        translate(job)
         labels = _teach(job) if job.recipe.teachers else None
         size_student(job, labels.images if labels else None, with_baseline=True)
         summary.baseline = _small_model(job, BASELINE, job.recipe.baseline, None)
@@ -61,6 +62,7 @@ def run_single(job: Job) -> Summary:
     """The student alone, for `train` and `distill`."""
     rehearse(job, with_baseline=False)
     with job.working():
+        translate(job)
         given = job.given_labels
         size_student(job, given, with_baseline=False)
         labels = PseudoLabels(given, given.stamp) if given else None
@@ -73,9 +75,10 @@ def _teach(job: Job) -> PseudoLabels:
     size_teachers(job)
     summary, teachers = job.summary, job.recipe.fused_teachers
     stages = {name: teacher_stage(name) for name in teachers}
-    for name, settings in teachers.items():
-        train_stage(job, stages[name], settings)
-        summary.teachers.append(appraise(job, name, stages[name], settings, exact=False))
+    for name, settings in job.recipe.trained_teachers.items():
+        learn(job, teacher_stage(name), settings)
+        if name in teachers:
+            summary.teachers.append(appraise(job, name, stages[name], settings, exact=False))
         job.save()
     fusion, labels = fuse_stage(job, _FUSION, stages, job.recipe.fusion)
     folder = job.run.folder(_FUSION).relative_to(job.run.root).as_posix()
@@ -103,7 +106,7 @@ def _why_unheard(teacher: ModelSummary, teachers: list[ModelSummary]) -> str:
 def _small_model(
     job: Job, name: str, settings: StageSettings, labels: PseudoLabels | None
 ) -> ModelSummary:
-    train_stage(job, name, settings, labels, watched=True)
+    learn(job, name, settings, labels, watched=True)
     return appraise(job, name, name, settings, exact=True)
 
 
@@ -111,8 +114,7 @@ def _ship(job: Job, stage: str) -> None:
     chosen, shipped = job.run.folder(stage) / MODEL_FILE, job.run.root / MODEL_FILE
     if not shipped.exists() or content_digest(shipped) != content_digest(chosen):
         shipped.with_suffix(".onnx").unlink(missing_ok=True)
-        with writing(shipped) as partial:
-            shutil.copyfile(chosen, partial)
+        copy_file(chosen, shipped)
 
 
 def _export(job: Job) -> ExportResult:
@@ -129,10 +131,15 @@ def _export(job: Job) -> ExportResult:
 
 def rehearse(job: Job, with_baseline: bool) -> None:
     """Find now what would otherwise stop the run after hours of training."""
+    rehearse_translation(job)
     recipe, fusion = job.recipe, job.recipe.fusion
-    stages = [*recipe.fused_teachers.values(), recipe.student]
+    stages = [*recipe.trained_teachers.values(), recipe.student]
     has_labels = [False] * (len(stages) - 1) + [bool(recipe.teachers or job.given_labels)]
-    earlier = list(recipe.fused_teachers)
+    earlier = list(recipe.trained_teachers)
+    if job.given_labels and not recipe.student.needs("pseudo-labels"):
+        raise InputError(
+            f"The method {recipe.student.method} would not use --labels. Use `segshift train`."
+        )
     for place, (stage, labelled) in enumerate(zip(stages, has_labels, strict=True)):
         if job.target is None and (stage.needs("target") or stage.augment.match_histogram):
             raise InputError(f"Training by {stage.method} as set needs images from --target.")
@@ -149,7 +156,7 @@ def rehearse(job: Job, with_baseline: bool) -> None:
             new_model(job, stage, None if named or not stage.start_from else Path(stage.start_from))
     if recipe.teachers and fusion.rule in RULES_WITH_IOUS:
         if fusion.ious and Path(fusion.ious).is_file():
-            read_ious(Path(fusion.ious), earlier, job.classes)
+            read_ious(Path(fusion.ious), list(recipe.fused_teachers), job.classes)
         elif not fusion.ious and not (job.evidence and job.evidence.held_out):
             raise InputError(
                 f"The rule {fusion.rule} needs held-out source images, or fusion.ious. "

@@ -5,6 +5,7 @@ The teachers are sized first, and the student from the time that is then really 
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from segshift.pipeline.recipe import StageSettings
 from segshift.pipeline.stages import new_model, new_step
 from segshift.pseudolabels.ranking import PROBE_IMAGES
 from segshift.training.assembly import seeded
+from segshift.training.step import Step
 from segshift.training.trainer import seconds_per_step
 
 _TIMING_SECONDS = 1.5
@@ -28,6 +30,7 @@ _FINISHING_SECONDS = 20
 """For the export and the report."""
 _MARGIN = 0.97
 _LABELLING_SHARE = 0.15
+_TRANSLATION_SHARE = 0.25
 _FEWEST_STEPS = 10
 _USUAL_PASSES = 40
 _USUAL_STEPS = (2_000, 40_000)
@@ -42,6 +45,24 @@ class Pace:
     """Seconds to predict one pixel at the working scale."""
     relabelling: float = 0.0
     """Seconds that a method with rounds spends between them."""
+
+
+def size_translation(job: Job, new_trial: Callable[[], Step]) -> int:
+    """CycleGAN's steps, which its perceptual network is trained for too."""
+    settings, student_steps = job.recipe.translation, job.recipe.student.steps
+    if settings.steps:
+        return settings.steps
+    if student_steps:
+        return max(round(settings.relative_steps * student_steps), 1)
+    with seeded(job.recipe.seed, job.device):
+        step = seconds_per_step(new_trial(), job.recipe.speed, _TIMING_SECONDS)
+    if not settings.perceptual:
+        step += _pace(job, job.recipe.baseline).step
+    seconds = _TRANSLATION_SHARE * (_budget(job, step / _TRANSLATION_SHARE, 0) - job.seconds)
+    steps = max(int(seconds / step), _FEWEST_STEPS)
+    job.run.decide({"translation.steps": steps})
+    job.save()
+    return steps
 
 
 def size_teachers(job: Job) -> None:

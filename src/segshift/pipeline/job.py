@@ -23,6 +23,7 @@ from segshift.pipeline.recipe import BASELINE, Recipe
 from segshift.pipeline.request import Request, resolve
 from segshift.pipeline.run_folder import RUN_FILE, RunFolder
 from segshift.pipeline.sizing import hold_out, size_to_data
+from segshift.pipeline.translated import with_images
 from segshift.pseudolabels.fusion import FUSION_FILE, Fusion
 from segshift.reporting.summary import SUMMARY_FILE, Inputs, Summary, read_result
 
@@ -52,6 +53,8 @@ class Job:
     test: LabelledFolder | None = None
     """For the scorer alone."""
     given_labels: LabelledFolder | None = None
+    translated: LabelledFolder | None = None
+    """The source's labels under translated images, for every stage but the baseline."""
 
     def __init__(
         self,
@@ -76,6 +79,14 @@ class Job:
         if self.source:
             inputs["source folder"] = self.source.stamp
             self.source, self.evidence = hold_out(self.source, asked.holdout)
+        if self.source and asked.translation.method == "folder":
+            assert asked.translation.folder
+            folder, bands = (
+                Path(asked.translation.folder).expanduser(),
+                self.source.folder.pixels.bands,
+            )
+            self.translated = with_images(self.source, open_target(folder, asked.read, bands))
+            inputs["translated folder"] = self.translated.stamp
         if self.target:
             inputs["target folder"] = self.target.stamp
         if self.given_labels:
@@ -165,6 +176,8 @@ def _files_named(recipe: Recipe) -> list[Path]:
         if stage.start_from and stage.start_from not in earlier:
             files.append(model_file(stage.start_from))
         earlier.add(name)
+    if recipe.translation.method == "cyclegan" and recipe.translation.perceptual:
+        files.append(model_file(recipe.translation.perceptual))
     return files
 
 

@@ -19,6 +19,7 @@ from segshift.methods.base import Method, MethodConfig, Rounds
 from segshift.methods.catalogue import METHODS
 from segshift.models.card import NetworkSettings
 from segshift.models.zoo import NETWORKS
+from segshift.pipeline.translation_settings import TranslationSettings
 from segshift.pseudolabels.settings import FusionSettings
 from segshift.reporting.summary import RUN_FORMAT
 from segshift.training.settings import SpeedSettings, TrainSettings
@@ -123,6 +124,7 @@ class Recipe(Settings):
     holdout: bool = True
     """Keep a tenth of the source, 16 images at most, out of training, to score models on."""
     read: ReadSettings = ReadSettings()
+    translation: TranslationSettings = TranslationSettings()
     teachers: dict[str, StageSettings] = Field(default_factory=dict)
     """Stages whose predictions are fused into labels for the student, by name."""
     fusion: FusionSettings = FusionSettings()

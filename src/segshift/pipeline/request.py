@@ -44,6 +44,8 @@ def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:
         first, _, rest = key.partition(".")
         if first in StageSettings.model_fields:
             keys = [f"{stage}.{key}" for stage in stage_keys(request)]
+            if key in ("crop", "batch") and flattened(request).get(f"translation.{key}"):
+                keys.append(f"translation.{key}")
         elif first == "teachers" and rest.partition(".")[0] in StageSettings.model_fields:
             keys = [f"{stage}.{rest}" for stage in stage_keys(request)[:-1]]
         else:
@@ -51,8 +53,8 @@ def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:
             keys = [key]
         for changed in filter(_is_method, keys):
             if flattened(request).get(changed, value) != value:
-                options = f"{changed.removesuffix('method')}options"
-                request = merged(merged(request, nested({options: None})), nested({options: {}}))
+                stage = changed.removesuffix("method")
+                request = merged(request, nested({f"{stage}options": None}))
         request = merged(request, _tidied(nested(dict.fromkeys(keys, value)), "Settings"))
     return request
 
@@ -65,6 +67,8 @@ def with_length(request: Request, steps: int | None, budget: str | None) -> Requ
         return request
     recipe = resolve(request)
     changes: dict[str, Any] = {"budget": budget, "student.steps": steps}
+    if recipe.translation.steps:
+        changes["translation.steps"] = None
     for name, teacher in recipe.teachers.items():
         ratio = teacher.relative_steps
         if teacher.steps and recipe.student.steps:
@@ -94,7 +98,7 @@ def section(key: str) -> str:
 
 
 def _is_method(key: str) -> bool:
-    return key.rpartition(".")[2] == "method"
+    return key.rpartition(".")[2] == "method" and section(key) != "translation"
 
 
 def _require_known(first: str, second: str, request: Request, goes_deeper: bool) -> None:
@@ -104,7 +108,12 @@ def _require_known(first: str, second: str, request: Request, goes_deeper: bool)
 
 
 def _tidied(content: Request, origin: str) -> Request:
-    """Spell out `model: NAME`, so that it merges with other settings of the model."""
+    """Spell out `model: NAME`, so that it merges with other settings of the model.
+
+    Naming a translated folder chooses that kind of translation.
+    """
+    if isinstance(translation := content.get("translation"), dict) and translation.get("folder"):
+        translation.setdefault("method", "folder")
     teachers = content.get("teachers") or {}
     if not isinstance(teachers, dict):
         raise InputError(f"{origin}: teachers must map names to stages.")

@@ -30,6 +30,9 @@ from segshift.training.checkpoints import remove_checkpoints
 from segshift.training.step import Step
 from segshift.training.trainer import train
 
+PERCEPTUAL = "translation.perceptual"
+"""The stage that trains CycleGAN's fixed network."""
+
 
 @dataclass(frozen=True)
 class PseudoLabels:
@@ -80,10 +83,12 @@ def new_step(
     model: Model,
     labels: LabelledFolder | None,
     seed_offset: int = 0,
+    translated: bool = True,
 ) -> Step:
     recipe = job.recipe
     assert recipe.source_scale
-    material = Material(job.source, job.target, labels, recipe.source_scale, model.card.scale)
+    source, beta = _source(job, settings, translated)
+    material = Material(source, job.target, labels, recipe.source_scale, model.card.scale, beta)
     method = settings.kind, settings.config
     return assemble(
         *method,
@@ -94,6 +99,16 @@ def new_step(
         job.device,
         recipe.seed + seed_offset,
     )
+
+
+def _source(
+    job: Job, settings: StageSettings, translated: bool
+) -> tuple[LabelledFolder | None, float]:
+    """The source that a stage learns from, and FDA's β for it, or 0."""
+    if not (translated and settings.needs("source")):
+        return job.source, 0.0
+    translation = job.recipe.translation
+    return job.translated or job.source, translation.beta * (translation.method == "fda")
 
 
 def starting_point(job: Job, settings: StageSettings) -> Path | None:
@@ -117,12 +132,16 @@ def train_stage(
 ) -> None:
     """Leave a trained model in the stage's folder. `watched` logs test scores along the way."""
     start = start or starting_point(job, settings)
+    translated = name not in (BASELINE, PERCEPTUAL)
+    source, beta = _source(job, settings, translated)
 
     def work(folder: Path) -> None:
         say(f"Training {name}: {settings.model.name} by {settings.method}, {settings.steps} steps.")
         with seeded(job.recipe.seed, job.device):
             model = new_model(job, settings, start)
-            step = new_step(job, settings, model, labels.images if labels else None, seed_offset)
+            step = new_step(
+                job, settings, model, labels.images if labels else None, seed_offset, translated
+            )
             train(step, job.recipe.speed, folder, name, _scorer(job, model) if watched else None)
         save_model(model, folder / MODEL_FILE)
 
@@ -130,7 +149,8 @@ def train_stage(
     depends_on = {
         "settings": settings.model_dump(mode="json", exclude={"relative_steps"}),
         "run": [recipe.seed, recipe.scale, recipe.source_scale, recipe.read.model_dump()],
-        "source": job.source and job.source.stamp,
+        "source": source and source.stamp,
+        "fda": beta and job.target and [beta, job.target.stamp],
         "target": job.target and (job.target.stamp if adapts else job.target.pixels.model_dump()),
         "weights": job.run.record.inputs.get(f"file {Path(settings.weights)}"),
         "start": start and content_digest(start),

@@ -17,7 +17,7 @@ EVEN = 0.5 - 1e-6
 """The threshold that a ratio of 1 just passes."""
 
 # Bytes would put a class's surest fifth all in one level, so −ln(1 − confidence) is counted.
-_BINS_PER_NAT = 256
+_BINS_PER_NAT = 1024
 _BINS = 16 * _BINS_PER_NAT
 
 

@@ -28,6 +28,8 @@ class Material:
     pseudo_labelled: LabelledFolder | None = None
     source_scale: float = 1.0
     target_scale: float = 1.0
+    fda_beta: float = 0.0
+    """Above 0, source crops take the target crops' low frequencies."""
 
 
 @contextmanager
@@ -54,7 +56,7 @@ def assemble(
     needs = kind.needs(config)
     source = material.source if "source" in needs else None
     pseudo_labelled = material.pseudo_labelled if "pseudo-labels" in needs else None
-    uses_target = "target" in needs or settings.augment.match_histogram
+    uses_target = "target" in needs or settings.augment.match_histogram or material.fda_beta
     target = pseudo_labelled or (material.target if uses_target else None)
 
     def bank(images: ImageFolder | LabelledFolder | None, scale: float) -> Bank | None:
@@ -71,7 +73,8 @@ def assemble(
 
     context = Context(settings.steps, class_weights(source), class_weights(pseudo_labelled))
     banks = bank(source, material.source_scale), bank(target, material.target_scale)
-    return Step(kind(config, network, context), Feed(*banks, settings, seed), settings, speed)
+    feed = Feed(*banks, settings, seed, material.fda_beta)
+    return Step(kind(config, network, context), feed, settings, speed)
 
 
 def _memory_allowance(speed: SpeedSettings, device: torch.device) -> float:

@@ -10,6 +10,7 @@ import torch
 from segshift.core.parallel import map_ahead
 from segshift.methods.base import Batch
 from segshift.ops.draws import coin
+from segshift.ops.fourier import swap_low_amplitudes
 from segshift.ops.photometric import match_histograms, vary_appearance
 from segshift.training.bank import Bank
 from segshift.training.crops import Crops, Cutout
@@ -18,7 +19,12 @@ from segshift.training.settings import TrainSettings
 
 class Feed:
     def __init__(
-        self, source: Bank | None, target: Bank | None, settings: TrainSettings, seed: int
+        self,
+        source: Bank | None,
+        target: Bank | None,
+        settings: TrainSettings,
+        seed: int,
+        fda_beta: float = 0.0,
     ) -> None:
         assert settings.crop is not None
         self.crop = settings.crop[::-1]
@@ -26,7 +32,7 @@ class Feed:
         self.target = target and Crops(target, settings, self.crop)
         self.domains = [crops for crops in (self.source, self.target) if crops]
         self.device = self.domains[0].bank.device
-        self.augment, self.seed = settings.augment, seed
+        self.augment, self.seed, self.fda_beta = settings.augment, seed, fda_beta
         self._ahead: Generator[list[list[Cutout]]] | None = None
         self._next = -1
 
@@ -70,6 +76,8 @@ class Feed:
         if self.source and self.target and self.augment.match_histogram:
             matched = match_histograms(source, self.source.histograms, self.target.histograms)
             source = torch.where(coin(source, self.augment.match_histogram), matched, source)
+        if self.source and self.target and self.fda_beta:
+            source = swap_low_amplitudes(source, source_valid, target, target_valid, self.fda_beta)
         if self.source:
             source = vary_appearance(source, self.augment)
         source, target = (images.contiguous(memory_format=layout) for images in (source, target))

@@ -54,10 +54,10 @@ class Optimisers:
         adam_options: dict[str, Any] = options | {"capturable": fused and device.type == "cuda"}
         groups = _student_groups(method.student, settings)
         self.optimisers: list[torch.optim.Optimizer] = []
-        if settings.optimizer == "sgd":
+        if groups and settings.optimizer == "sgd":
             sgd = torch.optim.SGD(groups, momentum=0.9, nesterov=settings.nesterov, **options)
             self.optimisers.append(sgd)
-        else:
+        elif groups:  # a translator's student is fixed
             adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
             self.optimisers.append(adam(groups, **adam_options))
         for helper in method.helpers():

@@ -1,0 +1,20 @@
+# UACR, Cityscapes to KITTI. The paper gives no sizes, batch or length: these are ours.
+source_scale: 0.5
+scale: 1
+holdout: false
+student:
+  method: uacr
+  options: {ema_decay: 0.999}
+  model: deeplabv2-resnet101
+  steps: 250000
+  batch: 2
+  crop: 736x352
+  optimizer: adam
+  lr: 1.0e-5
+  backbone_lr: 1.0e-5
+  weight_decay: 5.0e-5
+  warmup: 0
+  batch_norm: fixed-affine
+  rare_class_sampling: 0
+  class_weight_power: 0
+  augment: {scale: [1, 1], flip: false, jitter: 0, hue: 0}

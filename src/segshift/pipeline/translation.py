@@ -1,0 +1,169 @@
+"""The stage that learns a CycleGAN and writes the translated source."""
+
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from segshift.core.errors import InputError
+from segshift.core.files import content_digest, writing
+from segshift.core.parallel import map_ahead
+from segshift.core.pixels import PixelFormat
+from segshift.core.progress import say, track
+from segshift.core.settings import ReadSettings
+from segshift.data.folders import ImageFolder
+from segshift.data.images import open_images
+from segshift.data.rasters import ImageFile
+from segshift.methods.cyclegan import CycleGan
+from segshift.models.generator import Generator
+from segshift.models.segmenter import Segmenter
+from segshift.models.storage import MODEL_FILE, load_model, model_file
+from segshift.ops.pixels import resize, to_unit, working_size
+from segshift.pipeline.budget import size_translation
+from segshift.pipeline.job import Job
+from segshift.pipeline.stages import PERCEPTUAL, new_model, train_stage
+from segshift.pipeline.translated import with_images
+from segshift.training.assembly import Material, assemble, seeded
+from segshift.training.checkpoints import load_checkpoint, remove_checkpoints, save_checkpoint
+from segshift.training.settings import Augment, TrainSettings
+from segshift.training.step import Step
+from segshift.training.trainer import train
+
+TRANSLATION = "translation"
+_USUAL_SIDE = 128
+_SIDES = (8, 4096)
+"""Of an image at the working scale. It is translated whole, since tiles would differ in tone."""
+_PLAIN = Augment(jitter=0, hue=0, scale=(1, 1))
+
+
+def rehearse_translation(job: Job) -> None:
+    settings, scale = job.recipe.translation, job.recipe.source_scale
+    if settings.method not in ("fda", "cyclegan"):
+        return
+    if not (job.source and job.target and scale):
+        raise InputError(f"Translating by {settings.method} needs --source and --target.")
+    if settings.method == "fda":
+        return
+    for image in job.source.folder.images:
+        size = working_size(image.height, image.width, scale)
+        if min(size) < _SIDES[0] or max(size) > _SIDES[1]:
+            raise InputError(
+                f"{image.path} is {size[1]}×{size[0]} at the working scale, and CycleGAN takes "
+                f"{_SIDES[0]} to {_SIDES[1]} pixels a side. Use --set translation.method=fda."
+            )
+    bands = job.source.folder.pixels.bands
+    if settings.perceptual and load_model(Path(settings.perceptual)).card.pixels.bands != bands:
+        raise InputError(f"{settings.perceptual} does not take the source's {bands} bands.")
+
+
+def translate(job: Job) -> None:
+    """Where the recipe asks for CycleGAN, set `job.translated` to its work."""
+    if job.recipe.translation.method != "cyclegan":
+        return
+    assert job.source
+    assert job.target
+    source = job.source.folder
+    steps = size_translation(job, lambda: _new_step(job, _some_guide(job), 1000))
+    settings, recipe = job.recipe.translation, job.recipe
+    if not settings.perceptual:
+        # With the student's steps this is the baseline, which is then not trained again.
+        as_baseline = recipe.baseline.model_copy(update={"steps": steps})
+        train_stage(job, PERCEPTUAL, as_baseline, watched=True)
+    guide = model_file(settings.perceptual or job.run.folder(PERCEPTUAL) / MODEL_FILE)
+
+    def work(folder: Path) -> None:
+        say(f"Training {TRANSLATION}: CycleGAN, {steps} steps.")
+        with seeded(recipe.seed, job.device):
+            step = _new_step(job, load_model(guide).network, steps)
+            if load_checkpoint(folder)[0] < steps:
+                train(step, recipe.speed, folder, TRANSLATION)
+                # Writing takes long too: a restart must not have to train again.
+                save_checkpoint(folder, steps, step.state())
+            step.restore(load_checkpoint(folder)[1] or {})
+        assert isinstance(step.method, CycleGan)
+        _write(job, source, step.method.to_target, folder)
+
+    depends_on = {
+        "settings": [_schedule(job, steps).model_dump(mode="json"), settings.cyclegan.model_dump()],
+        "run": [recipe.seed, recipe.scale, recipe.source_scale],
+        "images": [source.stamp, job.target.stamp],
+        "perceptual": content_digest(guide),
+    }
+    key, folder = job.run.stage(TRANSLATION, depends_on, work), job.run.folder(TRANSLATION)
+    remove_checkpoints(folder)
+    job.translated = with_images(job.source, _written(source, folder, key))
+
+
+def _some_guide(job: Job) -> Segmenter:
+    named = job.recipe.translation.perceptual
+    return (load_model(Path(named)) if named else new_model(job, job.recipe.baseline)).network
+
+
+def _schedule(job: Job, steps: int) -> TrainSettings:
+    settings, student = job.recipe.translation, job.recipe.student
+    assert student.crop
+    crop = settings.crop or (min(student.crop[0], _USUAL_SIDE), min(student.crop[1], _USUAL_SIDE))
+    return TrainSettings(
+        steps=steps,
+        batch=settings.batch,
+        crop=crop,
+        warmup=0,
+        decay_power=0.5,
+        rare_class_sampling=0,
+        augment=_PLAIN,
+    )
+
+
+def _new_step(job: Job, guide: Segmenter, steps: int) -> Step:
+    recipe = job.recipe
+    assert recipe.source_scale
+    assert recipe.scale
+    material = Material(job.source, job.target, None, recipe.source_scale, recipe.scale)
+    method, schedule = (CycleGan, recipe.translation.cyclegan), _schedule(job, steps)
+    return assemble(*method, guide, material, schedule, recipe.speed, job.device, recipe.seed)
+
+
+def _path(folder: Path, image: ImageFile) -> Path:
+    return folder / "images" / f"{image.name}{'.png' if image.bands in (1, 3) else '.tif'}"
+
+
+@torch.no_grad()
+def _write(job: Job, source: ImageFolder, generator: Generator, folder: Path) -> None:
+    """At each image's own size: only the change is made at the working scale, so detail stays."""
+    assert job.recipe.source_scale
+    scale = job.recipe.source_scale
+    waiting = [image for image in source.images if not _path(folder, image).exists()]
+
+    def translated(stored: Tensor) -> Tensor:
+        images, (height, width) = (
+            to_unit(stored[None].to(job.device), source.pixels),
+            stored.shape[:2],
+        )
+        small = resize(images, working_size(height, width, scale))
+        images = images + resize(generator(small) - small, (height, width))
+        return (images[0].clamp(0, 1) * 255).round().to("cpu", torch.uint8)
+
+    read = map_ahead(lambda image: torch.from_numpy(image.read().pixels), waiting)
+    results = zip(waiting, map(translated, read), strict=True)
+    saved = map_ahead(lambda result: _save(_path(folder, result[0]), result[1]), results)
+    for _ in track(saved, "Translating", len(waiting)):
+        pass
+
+
+def _save(path: Path, planes: Tensor) -> None:
+    """A PNG where one can hold the bands, and else a TIFF with a page for each."""
+    first, *others = pages = [Image.fromarray(plane) for plane in planes.contiguous().numpy()]
+    with writing(path) as partial:
+        if path.suffix == ".png":
+            (Image.merge("RGB", pages) if others else first).save(partial, compress_level=3)
+        else:
+            first.save(partial, save_all=True, append_images=others)
+
+
+def _written(source: ImageFolder, folder: Path, key: str) -> ImageFolder:
+    """The stage's `key` stands for the images' content, which spares reading them all."""
+    read, bands = ReadSettings(pages="bands"), source.pixels.bands
+    images = (open_images(_path(folder, i), read, bands, i.name)[0] for i in source.images)
+    as_bytes = PixelFormat(low=(0.0,) * bands, high=(255.0,) * bands)
+    return ImageFolder(folder / "images", tuple(images), as_bytes, (key,) * len(source))

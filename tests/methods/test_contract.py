@@ -1,0 +1,105 @@
+"""What every method must do."""
+
+import shutil
+import sys
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from segshift.core.limits import IGNORE
+from segshift.methods.base import Batch, Context
+from segshift.methods.catalogue import METHODS
+from segshift.models.card import NetworkSettings
+from segshift.training.settings import SpeedSettings, TrainSettings
+from segshift.training.step import Step
+from tests.data.samples import photo, save
+from tests.methods.toys import SIDE, Speck, train_toy, weights
+
+pytestmark = pytest.mark.parametrize("name", METHODS)
+
+
+def test_learns_a_toy_shift(name, toy, tmp_path):
+    summary = train_toy(toy, tmp_path, name, 40, test=toy / "test", speed__test_points=0)
+    assert summary.student.miou > 85
+
+
+class KilledError(Exception):
+    pass
+
+
+def test_resumes_exactly_and_ignores_target_masks(name, toy, tmp_path, monkeypatch):
+    target = shutil.copytree(toy / "target", tmp_path / "target")
+    train_toy(toy, tmp_path / "whole", name, 12, target=target)
+    for seed, mask in enumerate((target / "masks").iterdir()):
+        save(mask, photo((SIDE, SIDE), seed)[..., 0] % 3)
+
+    taken, take = [], Step.__call__
+
+    def dying(step):
+        taken.append(step)
+        if len(taken) in (4, 13):  # the second is the run's last step
+            raise KilledError
+        return take(step)
+
+    def attempt():
+        train_toy(toy, tmp_path / "broken", name, 12, target=target, speed__checkpoint_seconds=0)
+
+    monkeypatch.setattr(Step, "__call__", dying)
+    for _ in range(2):
+        with pytest.raises(KilledError):
+            attempt()
+    attempt()
+    assert len(taken) == 12 + 2
+    assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
+
+
+def build(name):
+    kind = METHODS[name]
+    network = Speck(NetworkSettings(aux_head=kind.aux_head), 3, 3, "none")
+    return kind(kind.Config(), network, Context(10, torch.ones(3), torch.ones(3)))
+
+
+def crops(device, valid=True):
+    images = torch.rand(2, 2, 3, SIDE, SIDE + 8, device=device)
+    labels = torch.randint(3, (2, SIDE, SIDE + 8), device=device)
+    labels = labels if valid else torch.full_like(labels, IGNORE)
+    return Batch(images[0], labels, labels != IGNORE, images[1], labels != IGNORE, labels)
+
+
+class OnlyMeta(TorchDispatchMode):
+    """A captured graph would freeze anything made on the host. Reading back fails by itself."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = None if "_fused_adam" in func.name() else func(*args, **(kwargs or {}))
+        for leaf in tree_leaves([args, kwargs, result]):
+            assert not isinstance(leaf, torch.Tensor) or leaf.is_meta, f"{func} ran on the host"
+        return result
+
+
+class MetaFeed:
+    device = torch.device("meta")
+
+    def batch(self, layout):
+        return crops("meta")
+
+
+def test_the_whole_step_stays_on_the_device(name, monkeypatch):
+    # The fused optimisers have no meta kernels, so only their arguments are checked.
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
+    step = Step(build(name), MetaFeed(), TrainSettings(batch=2, clip=1), SpeedSettings())
+    with OnlyMeta():
+        output = step()
+    assert step.method.capturable()
+    assert all(loss.is_meta and loss.ndim == 0 for loss in output.losses.values())
+    assert len(step.optimisers.gradients()) == len(step.optimisers.parameters)
+
+
+def test_padding_carries_no_loss(name):
+    torch.manual_seed(0)
+    method = build(name)
+    losses = method(crops("cpu", valid=False), torch.tensor(9.0)).losses
+    sum(losses.values()).backward()
+    assert all(loss == 0 for loss in losses.values())
+    assert all(p.grad.eq(0).all() for p in method.parameters() if p.requires_grad)

@@ -1,0 +1,104 @@
+"""Every packaged recipe, for a few steps, on a miniature of its data sets."""
+
+import json
+
+import pytest
+
+import segshift
+from segshift.models.zoo import NETWORKS
+from segshift.pipeline.adapt import run_adapt
+from segshift.pipeline.job import Folders, Job
+from segshift.pipeline.request import (
+    packaged_recipes,
+    read_request,
+    resolve,
+    with_length,
+    with_settings,
+)
+from tests.data import miniatures
+from tests.methods.toys import Speck
+
+PAIRS = {
+    "uacr-synthia": ("synthia", "cityscapes", 16),
+    "plf-synthia": ("synthia", "cityscapes", 16),
+    "uacr-vkitti": ("vkitti", "kitti", 10),
+    "uacr-cityscapes-kitti": ("cityscapes", "kitti", 19),
+}
+PAPERS = [name for name in packaged_recipes() if name.startswith(("uacr-", "plf-"))]
+TINY = {"model": "speck", "weights": "none", "crop": 32, "batch": 2, "speed.test_points": 1}
+TINY_TRANSLATOR = {"translation.cyclegan.width": 2, "translation.cyclegan.blocks": 1}
+
+
+@pytest.fixture(autouse=True)
+def speck(monkeypatch):
+    monkeypatch.setitem(NETWORKS, "speck", Speck)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("miniatures")
+    for name in ("gta5", "synthia", "cityscapes", "vkitti", "kitti"):
+        getattr(miniatures, f"make_{name}")(root / name)
+    return root
+
+
+def run(recipe, data, out, settings, steps=4):
+    source, target, classes = PAIRS.get(recipe, ("gta5", "cityscapes", 19))
+    request = with_length(with_settings(read_request(recipe), settings), steps, None)
+    folders = Folders([data / source], data / target, data / target)
+    summary = run_adapt(Job("adapt", folders, out, request, "cpu"), deliver=False)
+    assert len(summary.classes) == classes
+    assert not summary.used_target_labels
+    for model in (summary.student, summary.baseline, *summary.teachers):
+        last = (out / model.folder / "metrics.jsonl").read_text().splitlines()[-1]
+        assert json.loads(last)["skipped"] == 0
+        assert 0 <= model.miou <= 100
+    return summary
+
+
+@pytest.mark.parametrize("recipe", packaged_recipes())
+def test_runs_on_a_miniature(recipe, data, tmp_path):
+    summary = run(recipe, data, tmp_path, TINY | TINY_TRANSLATOR)
+    fused = resolve(read_request(recipe)).fused_teachers
+    assert {teacher.name for teacher in summary.teachers} == set(fused)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["uacr-gta5", "plf-gta5"])
+def test_runs_with_the_papers_networks(recipe, data, tmp_path):
+    summary = run(recipe, data, tmp_path, {"weights": "none", "crop": 32, "batch": 2}, steps=1)
+    assert summary.student.parameters == {"uacr-gta5": 43_901_068, "plf-gta5": 40_736_547}[recipe]
+
+
+@pytest.mark.parametrize("name", PAPERS)
+def test_the_papers_recipes_leave_out_our_own_aids(name):
+    recipe = resolve(read_request(name))
+    assert not recipe.holdout
+    for stage in (recipe.student, *recipe.teachers.values()):
+        augment = stage.augment
+        assert stage.class_weight_power == augment.jitter == augment.hue == 0
+        assert stage.rare_class_sampling == 0 or stage.method in ("cbst", "mrkld")
+        assert stage.warmup == 0 or "mrnet" in stage.method
+
+
+@pytest.mark.parametrize("name", PAPERS)
+def test_a_trial_shrinks_every_stage(name):
+    recipe = resolve(with_length(with_settings(read_request(name), TINY), 10, None))
+    for stage in (recipe.student, *recipe.teachers.values()):
+        assert (stage.model.name, stage.crop, stage.batch) == ("speck", (32, 32), 2)
+        assert stage.steps <= 25
+    assert recipe.translation.crop in (None, (32, 32))
+    assert recipe.translation.batch == 2
+
+
+def test_a_subset_of_teachers_trains_only_what_it_starts_from(data, tmp_path):
+    summary = run("plf-gta5", data, tmp_path, TINY | {"fusion.teachers": ["cbst"]})
+    assert [teacher.name for teacher in summary.teachers] == ["cbst"]
+    trained = {path.name.partition(".")[0] for path in tmp_path.glob("stages/teacher-*")}
+    assert trained == {"teacher-source", "teacher-cbst"}
+
+
+def test_training_on_target_labels_is_marked(data, tmp_path):
+    city = data / "cityscapes"
+    options = {"recipe": "source-only", "steps": 2, "set": TINY, "device": "cpu"}
+    assert segshift.sweep(city, city, city, out=tmp_path, **options).used_target_labels
