@@ -1,10 +1,14 @@
 """Every packaged recipe, for a few steps, on a miniature of its data sets."""
 
+import itertools
 import json
+import re
+import shlex
+from pathlib import Path
 
 import pytest
 
-import segshift
+from segshift.api.arguments import as_settings
 from segshift.models.zoo import NETWORKS
 from segshift.pipeline.adapt import run_adapt
 from segshift.pipeline.job import Folders, Job
@@ -21,6 +25,7 @@ from tests.methods.toys import Speck
 PAIRS = {
     "uacr-synthia": ("synthia", "cityscapes", 16),
     "plf-synthia": ("synthia", "cityscapes", 16),
+    "plf-oracle": ("cityscapes", "cityscapes", 19),
     "uacr-vkitti": ("vkitti", "kitti", 10),
     "uacr-cityscapes-kitti": ("cityscapes", "kitti", 19),
 }
@@ -48,7 +53,7 @@ def run(recipe, data, out, settings, steps=4):
     folders = Folders([data / source], data / target, data / target)
     summary = run_adapt(Job("adapt", folders, out, request, "cpu"), deliver=False)
     assert len(summary.classes) == classes
-    assert not summary.used_target_labels
+    assert summary.used_target_labels == (source == target)
     for model in (summary.student, summary.baseline, *summary.teachers):
         last = (out / model.folder / "metrics.jsonl").read_text().splitlines()[-1]
         assert json.loads(last)["skipped"] == 0
@@ -98,7 +103,21 @@ def test_a_subset_of_teachers_trains_only_what_it_starts_from(data, tmp_path):
     assert trained == {"teacher-source", "teacher-cbst"}
 
 
-def test_training_on_target_labels_is_marked(data, tmp_path):
-    city = data / "cityscapes"
-    options = {"recipe": "source-only", "steps": 2, "set": TINY, "device": "cpu"}
-    assert segshift.sweep(city, city, city, out=tmp_path, **options).used_target_labels
+def test_the_manuals_commands_name_real_settings():
+    manual = (Path(__file__).parents[1] / "docs" / "methods.md").read_text(encoding="utf-8")
+    commands = re.findall(r"`segshift (?:adapt|sweep) ([^`]+)`", manual)
+    assert len(commands) >= 20
+    for command in commands:
+        given = {"--recipe": [], "--set": [], "--vary": []}
+        for option, value in itertools.pairwise(shlex.split(command)):
+            given.get(option, []).append(value)
+        request = with_settings(read_request(*given["--recipe"]), as_settings(given["--set"]))
+        varied = as_settings(given["--vary"], lists=True)
+        combinations = list(itertools.product(*varied.values()))
+        recipes = {
+            resolve(
+                with_settings(request, dict(zip(varied, values, strict=True)))
+            ).model_dump_json()
+            for values in combinations
+        }
+        assert len(recipes) == len(combinations), command

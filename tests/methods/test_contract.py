@@ -5,21 +5,25 @@ import sys
 
 import pytest
 import torch
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from segshift.core.limits import IGNORE
 from segshift.methods.base import Batch, Context
 from segshift.methods.catalogue import METHODS
+from segshift.methods.cyclegan import CycleGan
 from segshift.models.card import NetworkSettings
 from segshift.training.settings import SpeedSettings, TrainSettings
 from segshift.training.step import Step
 from tests.data.samples import photo, save
 from tests.methods.toys import SIDE, Speck, train_toy, weights
 
-pytestmark = pytest.mark.parametrize("name", METHODS)
+every_method = pytest.mark.parametrize("name", METHODS)
+and_the_translator = pytest.mark.parametrize("name", [*METHODS, "cyclegan"])
 
 
+@every_method
 def test_learns_a_toy_shift(name, toy, tmp_path):
     summary = train_toy(toy, tmp_path, name, 40, test=toy / "test", speed__test_points=0)
     assert summary.student.miou > 85
@@ -29,6 +33,7 @@ class KilledError(Exception):
     pass
 
 
+@every_method
 def test_resumes_exactly_and_ignores_target_masks(name, toy, tmp_path, monkeypatch):
     target = shutil.copytree(toy / "target", tmp_path / "target")
     train_toy(toy, tmp_path / "whole", name, 12, target=target)
@@ -56,7 +61,7 @@ def test_resumes_exactly_and_ignores_target_masks(name, toy, tmp_path, monkeypat
 
 
 def build(name):
-    kind = METHODS[name]
+    kind = METHODS.get(name, CycleGan)
     network = Speck(NetworkSettings(aux_head=kind.aux_head), 3, 3, "none")
     return kind(kind.Config(), network, Context(10, torch.ones(3), torch.ones(3)))
 
@@ -85,6 +90,7 @@ class MetaFeed:
         return crops("meta")
 
 
+@and_the_translator
 def test_the_whole_step_stays_on_the_device(name, monkeypatch):
     # The fused optimisers have no meta kernels, so only their arguments are checked.
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
@@ -96,6 +102,20 @@ def test_the_whole_step_stays_on_the_device(name, monkeypatch):
     assert len(step.optimisers.gradients()) == len(step.optimisers.parameters)
 
 
+@every_method
+def test_the_target_teaches_it_something(name):
+    torch.manual_seed(0)
+    method = build(name)
+    nn.init.normal_(method.student.head[1].weight, std=5)  # a teacher sure enough to be trusted
+    getattr(method, "teacher", method.student).load_state_dict(method.student.state_dict())
+    method.eval()  # so that BatchNorm does not carry the target into the source's loss
+    batch = crops("cpu")
+    batch.target.requires_grad_()
+    sum(method(batch, torch.tensor(9.0)).losses.values()).backward()
+    assert (batch.target.grad is None) if name == "source-only" else batch.target.grad.any()
+
+
+@and_the_translator
 def test_padding_carries_no_loss(name):
     torch.manual_seed(0)
     method = build(name)

@@ -12,9 +12,9 @@ from segshift.methods.base import Batch, Context
 from segshift.methods.catalogue import METHODS
 from segshift.methods.cyclegan import CycleGan
 from segshift.models.card import NetworkSettings
-from segshift.models.discriminator import Discriminator, Sample
 from segshift.models.segmenter import Prediction, Segmenter
 from segshift.models.zoo import build_network
+from segshift.ops.discriminator import Discriminator, Sample
 
 SIDE, STEPS = 8, 100
 PLAIN = {"jitter": 0, "hue": 0}

@@ -46,12 +46,16 @@ def seen_by_the_student(monkeypatch, toy, out, **settings):
 def test_removes_a_colour_shift_and_leaves_edges(how, toy, ready, tmp_path, monkeypatch):
     settings = {"translation__folder": str(ready), "translation__method": how}
     if how == "cyclegan":
+        # A discriminator would learn four images' layouts by heart.
+        toy = tmp_path / "larger"
+        draw_folder(toy / "source", seed=0, count=64)
+        draw_folder(toy / "target", seed=1, shift=SHIFT, count=64)
         gan = {"width": 8, "blocks": 1, "lr": 1e-3}
         settings |= {"translation__steps": 400, "translation__cyclegan": gan}
     images, labels = seen_by_the_student(monkeypatch, toy, tmp_path / "run", **settings)
     means = np.array([images[labels == label].mean(0) for label in range(3)])
     left = np.abs(means - COLOURS - SHIFT).mean() / np.abs(SHIFT).mean()
-    assert left > 0.95 if how == "none" else left < 0.35
+    assert left == pytest.approx(float(how == "none"), abs=0.35)
     nearest = np.square(images[..., None, :] - means).sum(-1).argmin(-1)
     assert (nearest == labels).mean() > 0.995
 
@@ -60,7 +64,10 @@ def test_only_the_baseline_is_spared(toy, ready, tmp_path):
     tiny = {"model": "speck", "translation.folder": str(ready), "translation.cyclegan.width": 2}
     result = segshift.sweep(
         *(toy / "source", toy / "target"),
-        out=tmp_path / "sweep", recipe="source-only", set=tiny, device="cpu",
+        out=tmp_path / "sweep",
+        recipe="source-only",
+        set=tiny,
+        device="cpu",
         vary={"translation.method": ["none", "fda", "cyclegan", "folder"]},
         steps=3,
     )

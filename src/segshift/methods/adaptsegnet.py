@@ -12,8 +12,8 @@ from segshift.methods.base import (
     StepOutput,
     both_heads,
 )
-from segshift.models.discriminator import Criterion, Discriminator, Sample
 from segshift.models.segmenter import Prediction, Segmenter
+from segshift.ops.discriminator import Criterion, Discriminator, Sample
 
 
 class AdaptSegNetConfig(MethodConfig):

@@ -4,6 +4,7 @@ It learns to translate, not to segment: its `student` is a fixed network that sa
 translation still shows the same scene.
 """
 
+import copy
 from typing import Self
 
 import torch
@@ -12,10 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from segshift.methods.base import Batch, Context, Helper, Method, MethodConfig, StepOutput
-from segshift.models.discriminator import Discriminator, Sample
 from segshift.models.generator import Generator
 from segshift.models.segmenter import Segmenter
+from segshift.ops.discriminator import Discriminator, Sample
 from segshift.ops.losses import masked_mean
+
+_LEAST_PULL = 0.001
 
 
 class CycleGanConfig(MethodConfig):
@@ -45,6 +48,8 @@ class CycleGan(Method):
         self.to_target, self.to_source = (
             Generator(bands, config.width, config.blocks) for _ in range(2)
         )
+        self.translator = copy.deepcopy(self.to_target).requires_grad_(False)
+        """A moving average of `to_target`, whose own tint swings about the right one."""
         self.target_judge, self.source_judge = (
             Discriminator(bands, "least-squares", config.width, depth=4) for _ in range(2)
         )
@@ -59,6 +64,11 @@ class CycleGan(Method):
         return [Helper(nn.ModuleList(parts), self.config.lr, (0.5, 0.999))]
 
     def forward(self, batch: Batch, step: Tensor) -> StepOutput:
+        with torch.no_grad():
+            pull = (3 / (step + 3)).clamp(min=_LEAST_PULL)
+            pairs = zip(self.translator.parameters(), self.to_target.parameters(), strict=True)
+            for average, latest in pairs:
+                average.lerp_(latest, pull)
         source = Sample(batch.source, batch.source_valid)
         target = Sample(batch.target, batch.target_valid)
         there = self._one_way(source, target, self.to_target, self.to_source, self.target_judge)

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from segshift.methods.adaptsegnet import AdaptSegNet, AdaptSegNetConfig
 from segshift.methods.base import Batch, Context, both_heads
-from segshift.models.discriminator import Criterion
 from segshift.models.segmenter import Prediction, Segmenter
 from segshift.ops.balancing import BalancedLoss, Balancing
+from segshift.ops.discriminator import Criterion
 from segshift.ops.losses import kl_divergence, masked_mean
 
 

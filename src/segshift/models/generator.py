@@ -4,7 +4,8 @@ from torch import Tensor, nn
 
 
 def _normed(layer: nn.Module, channels: int) -> list[nn.Module]:
-    return [layer, nn.GroupNorm(channels, channels, affine=False), nn.ReLU()]
+    # Normalising each channel apart would hide the image's tint, which decides the change.
+    return [layer, nn.GroupNorm(1, channels), nn.ReLU()]
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:

@@ -34,7 +34,7 @@ def cow_mask(images: Tensor, area: float) -> Tensor:
     # Drawn with a margin, since blurring past the edge would make the noise stronger there.
     cells = [side + 2 * _COW_RADIUS for side in _grid(images, _COW_CELLS)]
     noise = torch.randn(len(images), 1, *cells, device=images.device)
-    sigma = uniform(images, *map(math.log, _COW_SIGMAS)).exp()
+    sigma = uniform(images, math.log(_COW_SIGMAS[0]), math.log(_COW_SIGMAS[1])).exp()
     inner = slice(_COW_RADIUS, -_COW_RADIUS)
     smooth = gaussian_blur(noise, sigma, _COW_RADIUS)[..., inner, inner].float()
     smooth = F.interpolate(smooth, size=images.shape[-2:], mode="bilinear")[:, 0]

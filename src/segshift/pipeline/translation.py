@@ -82,7 +82,7 @@ def translate(job: Job) -> None:
                 save_checkpoint(folder, steps, step.state())
             step.restore(load_checkpoint(folder)[1] or {})
         assert isinstance(step.method, CycleGan)
-        _write(job, source, step.method.to_target, folder)
+        _write(job, source, step.method.translator, folder)
 
     depends_on = {
         "settings": [_schedule(job, steps).model_dump(mode="json"), settings.cyclegan.model_dump()],
