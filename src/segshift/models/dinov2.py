@@ -22,7 +22,7 @@ def _unfold(inputs: int, outputs: int) -> nn.Sequential:
 
 class Dinov2(Segmenter):
     backbone: Any
-    backbone_rate = 0.03
+    backbone_rate = 0.02
 
     def __init__(
         self, settings: NetworkSettings, num_classes: int, bands: int, weights: Weights

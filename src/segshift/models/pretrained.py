@@ -37,8 +37,8 @@ def timm_backbone(name: str, bands: int, weights: Weights, **options: Any) -> An
         raise InputError(
             f"Cannot get the pretrained weights of {name}: {str(error).strip().rstrip('.')}. "
             f"Without a network, fetch model.safetensors of timm/{name} from Hugging Face on "
-            "another machine and give it with --weights FILE. --weights none starts from random "
-            "weights."
+            "another machine and give it with --weights FILE or, for one stage of several, with "
+            "--set student.weights=FILE. --weights none starts from random weights."
         ) from error
     if getattr(backbone, "output_fmt", "NCHW") != "NCHW":
         raise InputError(_unusable(name, "its maps have their channels last"))

@@ -28,7 +28,7 @@ class Segmenter(nn.Module):
     mean: Tensor
     std: Tensor
     align_corners = False
-    backbone_rate = 1.0
+    backbone_rate = 0.3
     """The backbone's usual learning rate, as a multiple of the head's."""
 
     def __init__(self, num_classes: int, bands: int) -> None:

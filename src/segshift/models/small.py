@@ -7,7 +7,7 @@ from segshift.models.pretrained import Weights, timm_backbone
 from segshift.models.pyramid import PyramidDecoder
 from segshift.models.segmenter import Prediction, Segmenter
 
-BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
+BACKBONE = "mobilenetv2_100.ra_in1k"
 
 
 class Small(Segmenter):

@@ -61,6 +61,8 @@ class StageSettings(TrainSettings):
     """Start from a whole model: `baseline`, an earlier teacher's name, or a model file."""
     relative_steps: float = Field(default=1.0, gt=0)
     """A teacher's steps as a multiple of the student's, under `--steps`."""
+    on_cpu: bool = True
+    """Whether a teacher takes part in a run that starts on a CPU."""
     tile: int = Field(default=2048, ge=32, le=MAX_TILE)
     """Above this many pixels a side, at the working scale, the model predicts by windows."""
 

@@ -38,6 +38,9 @@ def size_to_data(
         if folder
     )
     decisions: dict[str, Any] = {"source_scale": source_scale, "scale": scale}
+    quick = [name for name, teacher in recipe.teachers.items() if teacher.on_cpu]
+    if device.type == "cpu" and 0 < len(quick) < len(recipe.teachers):
+        decisions["fusion.teachers"] = quick
     stages = {f"teachers.{name}": stage for name, stage in recipe.teachers.items()}
     for key, stage in (stages | {"student": recipe.student}).items():
         decisions |= {f"{key}.{name}": v for name, v in _stage(stage, shortest, device).items()}
@@ -54,7 +57,8 @@ def _stage(stage: StageSettings, shortest: float, device: torch.device) -> dict[
         zoom = min(max(168 / min(crop), 1.0 if on_cpu else 4 / 3), 2.0)
         decisions |= {"model.zoom": round(zoom, 3)}
         if on_cpu:
-            decisions |= {"batch": 2, "frozen_share": 0.5}
+            # A CPU has time for few steps on large crops; more steps then beat a learning backbone.
+            decisions |= {"frozen_share": 1.0 if zoom == 1 else 0.5}
     return decisions
 
 

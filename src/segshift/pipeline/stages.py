@@ -147,7 +147,7 @@ def train_stage(
 
     recipe, adapts = job.recipe, settings.needs("target") or settings.augment.match_histogram
     depends_on = {
-        "settings": settings.model_dump(mode="json", exclude={"relative_steps"}),
+        "settings": settings.model_dump(mode="json", exclude={"relative_steps", "on_cpu"}),
         "run": [recipe.seed, recipe.scale, recipe.source_scale, recipe.read.model_dump()],
         "source": source and source.stamp,
         "fda": beta and job.target and [beta, job.target.stamp],

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from segshift.core.files import digest, write_json
+from segshift.core.files import digest, write_json, writing
 from segshift.core.limits import IGNORE
 from segshift.core.parallel import map_ahead
 from segshift.core.progress import track
@@ -41,6 +41,7 @@ CONFIDENCE_FOLDER = ".confidence"
 
 _MOST_PROBABILITIES = 64_000_000
 """Of all teachers together, for one window."""
+_MOST_UNKEPT_TILES = 8
 _NEGLIGIBLE_WEIGHT = 0.01
 _WORTH_LABELLING = 20
 
@@ -170,21 +171,37 @@ def _label(
     weights, ious = (
         torch.tensor(v, dtype=torch.float32, device=device) for v in (panel.weights, panel.ious)
     )
+
+    def fused(tile: Tile) -> np.ndarray:
+        """2×H×W: the labels and the confidence of the tile's kept part."""
+        raster = image.read(tile.read) if whole is None else cut(whole, tile.read)
+        probabilities = _ask(panel, image, tile.read, raster, settings, device)
+        ballot = Ballot(probabilities, weights, ious, settings.window)
+        labels, confidence = RULES[settings.rule](ballot)
+        levels = confidence_bytes(confidence, settings.threshold)
+        planes = torch.stack([labels.to(torch.uint8), levels]).cpu().numpy()
+        if raster.valid is not None:
+            planes[0][~raster.valid] = IGNORE
+        return tile.crop(planes)
+
+    def kept(tile: Tile) -> np.ndarray:
+        """One scene can take an hour, so a restart goes on within it."""
+        path = tiles / f"{tile.keep.top}-{tile.keep.left}.npy"
+        if not path.exists():
+            with writing(path) as partial:
+                np.save(partial, fused(tile))
+        return np.load(path)
+
+    tiles, plan = work / f"tiles-{digest(image.name)}", _tiles(image, panel)
     with ExitStack() as files:
         # The labels are opened first and so renamed last: they mark the image as done.
         write_labels = files.enter_context(byte_map_writer(work / "labels", image))
         write_confidence = files.enter_context(byte_map_writer(work / "confidence", image))
-        for tile in _tiles(image, panel):
-            raster = image.read(tile.read) if whole is None else cut(whole, tile.read)
-            probabilities = _ask(panel, image, tile.read, raster, settings, device)
-            ballot = Ballot(probabilities, weights, ious, settings.window)
-            fused, confidence = RULES[settings.rule](ballot)
-            labels = fused.to("cpu", torch.uint8).numpy()
-            if raster.valid is not None:
-                labels[~raster.valid] = IGNORE
-            write_labels(tile.keep, tile.crop(labels))
-            levels = confidence_bytes(confidence, settings.threshold).cpu().numpy()
-            write_confidence(tile.keep, tile.crop(levels))
+        for tile in plan:
+            labels, levels = kept(tile) if len(plan) > _MOST_UNKEPT_TILES else fused(tile)
+            write_labels(tile.keep, labels)
+            write_confidence(tile.keep, levels)
+    shutil.rmtree(tiles, ignore_errors=True)
 
 
 def _ask(

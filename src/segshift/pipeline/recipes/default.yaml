@@ -1,13 +1,27 @@
-# A strong teacher labels the target, and a small student learns from it.
+# DINOv2 teachers label the target, and a small student learns from them.
+# Self-training gains on some pairs and loses on others, so it goes on from a teacher that has not
+# had any, and the label-free score weighs the two.
 teachers:
+  source:
+    method: source-only
+    model: dinov2-small
+    relative_steps: 0.3
+    lr: 3.0e-3
+    backbone_lr: 2.0e-5
+    tile: 768
+    augment: &augment {match_histogram: 0.5, tint: 0.1, gamma: 1.5, blur: 0.25, noise: 0.02}
   dacs:
     method: dacs
     model: dinov2-small
-    relative_steps: 0.15
+    start_from: source
+    on_cpu: false
+    relative_steps: 0.2
+    lr: 5.0e-4
+    backbone_lr: 1.0e-5
     tile: 768
-    augment: {match_histogram: 0.5, tint: 0.1, gamma: 1.5, blur: 0.25, noise: 0.02}
+    augment: *augment
 student:
   method: distill
   model: small
-  lr: 2.0e-3
-  augment: {match_histogram: 0.5, tint: 0.1, gamma: 1.5, blur: 0.25, noise: 0.02}
+  lr: 4.0e-3
+  augment: *augment
