@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from segshift.methods.catalogue import METHODS
+from segshift.ops.balancing import Balancing
 from segshift.pipeline.recipe import Recipe, StageSettings
 from segshift.pipeline.request import packaged_recipes
 
@@ -48,7 +49,7 @@ def rows(model, prefix="", skip=()):
         default = field.get_default(call_default_factory=True)
         if name in skip:
             continue
-        if isinstance(default, BaseModel) and not field.description:
+        if isinstance(default, BaseModel) and not description(model, name):
             yield from rows(type(default), f"{prefix}{name}.")
         elif isinstance(default, BaseModel) and name == "model":
             yield f"| `model` | `{default.name}` | A name or settings from [Models](models.md). |"
@@ -108,6 +109,7 @@ def page():
             table("## The run", rows(Recipe, skip=("teachers", "student", "format_version"))),
             table("## A stage\n\nUnder `student` or `teachers.NAME`.", rows(StageSettings)),
             *method_tables(),
+            table("### Class balancing\n\nUnder a method's `balancing`.", rows(Balancing)),
         ]
     )
 

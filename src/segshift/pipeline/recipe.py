@@ -116,7 +116,7 @@ class Recipe(Settings):
     """Seeds the new weights and every draw."""
     budget: Budget = None
     """The time for the whole run, like `10m`. It sets the steps of the stages that have none."""
-    teacher_share: float = Field(default=0.4, gt=0, lt=1)
+    teacher_share: float = Field(default=0.3, gt=0, lt=1)
     """The share of the budget's training time that goes to the teachers."""
     source_scale: float | None = Field(default=None, gt=0, le=64)
     """The factor that source images are resized by. Left out, it is 1 up to a megapixel."""

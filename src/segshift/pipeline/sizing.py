@@ -56,7 +56,7 @@ def _stage(stage: StageSettings, shortest: float, device: torch.device) -> dict[
         # Small crops are enlarged until they hold enough patches to show any detail.
         zoom = min(max(168 / min(crop), 1.0 if on_cpu else 4 / 3), 2.0)
         decisions |= {"model.zoom": round(zoom, 3)}
-        if on_cpu:
+        if on_cpu and stage.weights != "none":
             # A CPU has time for few steps on large crops; more steps then beat a learning backbone.
             decisions |= {"frozen_share": 1.0 if zoom == 1 else 0.5}
     return decisions
