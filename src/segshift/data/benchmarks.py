@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from segshift.core.cityscapes import SYNTHIA_CLASSES
 from segshift.core.classes import ClassTable, colour_value, name_key
 from segshift.core.errors import InputError
 from segshift.data import presets
@@ -89,7 +90,7 @@ def _synthia(root: Path, role: Role) -> Benchmark | None:
         root / "RGB",
         root / "GT" / "LABELS",
         presets.SYNTHIA_IDS,
-        presets.SYNTHIA_16,
+        SYNTHIA_CLASSES,
         channel=0,
     )
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, ImageDraw, ImageOps, PngImagePlugin
 
 from segshift.core.errors import InputError
 from segshift.core.files import writing
 from segshift.core.palette import class_colours, overlay
 from segshift.core.pixels import PixelFormat
+from segshift.core.sampling import spread
 from segshift.data.labelling import Reading
 from segshift.data.previews import to_rgb
 from segshift.data.scans import pixel_format
@@ -58,8 +58,8 @@ def _telling_images(reading: Reading) -> list[int]:
     images, counts = reading.scan.images, reading.class_pixels
     turned = [index for index, image in enumerate(images) if image.pages[0].orientation != 1]
     examples = counts.argmax(axis=0)[counts.sum(axis=0).argsort()].tolist()
-    spread = np.linspace(0, len(images) - 1, _PER_FOLDER).astype(int).tolist()
-    return sorted(list(dict.fromkeys(turned[:4] + examples + spread))[:_PER_FOLDER])
+    others = spread(range(len(images)), _PER_FOLDER)
+    return sorted(list(dict.fromkeys(turned[:4] + examples + others))[:_PER_FOLDER])
 
 
 def _cell(reading: Reading, index: int, pixels: PixelFormat, count: int) -> Image.Image:

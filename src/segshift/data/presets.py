@@ -3,33 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from segshift.core.cityscapes import CITYSCAPES_CLASSES, SYNTHIA_CLASSES
 from segshift.core.classes import ClassTable, name_key
 
-# In the order of Cityscapes' train ids: the Cityscapes label id, and SYNTHIA's id.
-_STREET_IDS = {
-    "road": (7, 3),
-    "sidewalk": (8, 4),
-    "building": (11, 2),
-    "wall": (12, 21),
-    "fence": (13, 5),
-    "pole": (17, 7),
-    "traffic light": (19, 15),
-    "traffic sign": (20, 9),
-    "vegetation": (21, 6),
-    "terrain": (22, 16),
-    "sky": (23, 1),
-    "person": (24, 10),
-    "rider": (25, 17),
-    "car": (26, 8),
-    "truck": (27, 18),
-    "bus": (28, 19),
-    "train": (31, 20),
-    "motorcycle": (32, 12),
-    "bicycle": (33, 11),
-}
+# In the order of CITYSCAPES_CLASSES.
+_LABEL_IDS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
+_SYNTHIA_IDS = (3, 4, 2, 21, 5, 7, 15, 9, 6, 16, 1, 10, 17, 8, 18, 19, 20, 12, 11)
 
-SYNTHIA_16 = tuple(name for name in _STREET_IDS if name not in ("terrain", "truck", "train"))
-SYNTHIA_13 = tuple(name for name in SYNTHIA_16 if name not in ("wall", "fence", "pole"))
+SYNTHIA_13 = tuple(name for name in SYNTHIA_CLASSES if name not in ("wall", "fence", "pole"))
 KITTI_10 = (
     "road", "building", "pole", "traffic light", "traffic sign",
     "vegetation", "terrain", "sky", "car", "truck",
@@ -37,7 +18,7 @@ KITTI_10 = (
 
 
 def _table(values: Iterable[int], void: int) -> ClassTable:
-    named = {name: (value,) for name, value in zip(_STREET_IDS, values, strict=True)}
+    named = {name: (value,) for name, value in zip(CITYSCAPES_CLASSES, values, strict=True)}
     return ClassTable(named, (void,), ignores_rest=True)
 
 
@@ -49,17 +30,17 @@ def restricted(table: ClassTable, names: Iterable[str]) -> ClassTable:
 
 def class_subsets(classes: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """A model with SYNTHIA's 16 classes is by custom scored on 13 of them too."""
-    return {"16": SYNTHIA_16, "13": SYNTHIA_13} if set(classes) == set(SYNTHIA_16) else {}
+    return {"16": SYNTHIA_CLASSES, "13": SYNTHIA_13} if set(classes) == set(SYNTHIA_CLASSES) else {}
 
 
-LABEL_IDS = _table((ids[0] for ids in _STREET_IDS.values()), void=0)
-TRAIN_IDS = _table(range(len(_STREET_IDS)), void=255)
-SYNTHIA_IDS = _table((ids[1] for ids in _STREET_IDS.values()), void=0)
+LABEL_IDS = _table(_LABEL_IDS, void=0)
+TRAIN_IDS = _table(range(len(CITYSCAPES_CLASSES)), void=255)
+SYNTHIA_IDS = _table(_SYNTHIA_IDS, void=0)
 
 PRESETS = {
     "cityscapes": LABEL_IDS,
     "cityscapes-train-ids": TRAIN_IDS,
-    "synthia16": restricted(LABEL_IDS, SYNTHIA_16),
+    "synthia16": restricted(LABEL_IDS, SYNTHIA_CLASSES),
     "synthia13": restricted(LABEL_IDS, SYNTHIA_13),
     "kitti10": restricted(LABEL_IDS, KITTI_10),
 }

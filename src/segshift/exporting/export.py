@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, field_validator
 from segshift.core.errors import InputError
 from segshift.core.files import writing
 from segshift.core.progress import printable
+from segshift.core.sampling import spread
 from segshift.core.settings import Settings
 from segshift.core.yaml_files import read_yaml, write_yaml
 from segshift.data.folders import ImageFolder, LabelledFolder
@@ -169,7 +170,7 @@ def _require_free(out: Path, card_beside: dict[str, Any] | None) -> None:
 def _check_samples(form: LabelsForm, files: Sequence[ImageFile]) -> list[Raster]:
     random, card = np.random.default_rng(0), form.model.card
     rasters = []
-    for file in samples.spread(files, _CHECKED_IMAGES) if files else [None]:
+    for file in spread(files, _CHECKED_IMAGES) if files else [None]:
         usual = samples.usual_size(card, file)
         for size in (form.stored_size or usual, form.stored_size or samples.odd_size(usual)):
             rasters.append(
@@ -182,7 +183,7 @@ def _check_samples(form: LabelsForm, files: Sequence[ImageFile]) -> list[Raster]
 
 def _crops(form: LabelsForm, files: Sequence[ImageFile], count: int, seed: int) -> list[Raster]:
     random = np.random.default_rng(seed)
-    chosen = samples.spread(files, count)
+    chosen = spread(files, count)
     if len(chosen) < count:  # a few large rasters stand for many images
         chosen = list(islice(cycle(chosen), count))
     return [

@@ -1,7 +1,5 @@
 """Crops of real images to check and calibrate an export with, or stand-ins for them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
@@ -13,12 +11,6 @@ from segshift.ops.pixels import resize
 _WORKING_SIDE = 512
 _MAX_STORED_SIDE = 2048
 _WINDOWS_TRIED = 8
-
-
-def spread(images: Sequence[ImageFile], count: int) -> list[ImageFile]:
-    """Up to `count` images, evenly spaced, since neighbours tend to look alike."""
-    positions = np.linspace(0, len(images) - 1, min(count, len(images))).round()
-    return [images[int(position)] for position in positions]
 
 
 def usual_size(card: ModelCard, image: ImageFile | None) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from segshift.core.limits import IGNORE
+from segshift.core.sampling import spread
 from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.inference.predictor import Predictor
 from segshift.inference.scoring import class_iou, confusion
@@ -13,7 +14,7 @@ from segshift.reporting import pictures
 from segshift.reporting.measures import small_models
 from segshift.reporting.pictures import LARGE, Panel
 from segshift.reporting.summary import Summary
-from segshift.reporting.views import View, spread, view_of, work
+from segshift.reporting.views import View, view_of, work
 
 MAX_SAMPLE = 40
 SHOWN = 3
@@ -90,7 +91,7 @@ def build_gallery(
 
 
 def disputed_images(summary: Summary, target: ImageFolder) -> list[int]:
-    """Indices of the images on which the teachers disagree most, the worst first."""
+    """Indices of the images whose fused labels are least sure, the worst first."""
     indices = {image.name: index for index, image in enumerate(target.images)}
     names = summary.fusion.worth_labelling if summary.fusion else []
     return [indices[name] for name in names if name in indices]

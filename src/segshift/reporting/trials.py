@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from segshift.core.sampling import spread
 from segshift.data.folders import ImageFolder
 from segshift.data.mask_files import read_byte_map
 from segshift.data.rasters import Raster
@@ -16,7 +17,7 @@ from segshift.reporting.gallery import disputed_images
 from segshift.reporting.omissions import Omissions
 from segshift.reporting.pictures import SMALL, Panel
 from segshift.reporting.summary import ModelSummary, Summary
-from segshift.reporting.views import View, spread, view_of, work
+from segshift.reporting.views import View, view_of, work
 
 MAX_TEACHERS = 8
 _VIEW_SIDE = 512

@@ -1,9 +1,7 @@
 """Bounded looks at the user's images."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -12,8 +10,6 @@ from segshift.data.previews import to_rgb
 from segshift.data.rasters import ImageFile, Raster, Window
 from segshift.models.card import ModelCard
 from segshift.ops.pixels import working_size
-
-T = TypeVar("T")
 
 _MAX_SCORES = 2**25
 """Classes × pixels that one look may hold."""
@@ -56,12 +52,6 @@ def view_of(image: ImageFile, card: ModelCard, side: int) -> View:
 def work(view: View, card: ModelCard, parameters: int) -> float:
     """A rough cost of labelling `view`. Unlike a clock, it picks the same images every time."""
     return view.window.height * view.window.width * card.scale**2 * parameters
-
-
-def spread(items: Sequence[T], count: int) -> list[T]:
-    """Up to `count` items, evenly spaced."""
-    count = min(count, len(items))
-    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
 def _resized(
