@@ -97,13 +97,12 @@ def test_the_opening_hides_nothing(tmp_path, changes, expected):
     assert expected in text_of(report(make_run(tmp_path), **changes).split("<nav")[0])
 
 
-def test_an_ignored_teacher_is_explained_even_without_a_note(tmp_path):
+def test_a_weight_that_the_user_chose_is_not_put_down_to_the_estimate(tmp_path):
     run = make_run(tmp_path, tested=False)
     teachers = read_summary(run).teachers
-    teachers[1].note, teachers[1].estimate.lost_classes = None, ["nucleus"]
-    text = text_of(report(run, teachers=teachers))
-    assert "where it rates 3.0. It has all but stopped finding: nucleus." in text
-    assert text.count("Why it counts for little") == 1
+    assert text_of(report(run)).count("Why it counts for little") == 1
+    teachers[1].note = None
+    assert "Why it counts for little" not in text_of(report(run, teachers=teachers))
 
 
 def test_a_single_model_is_compared_with_nothing(tmp_path):

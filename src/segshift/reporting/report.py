@@ -13,7 +13,7 @@ from segshift.reporting.stages import read_stages
 from segshift.reporting.summary import read_summary
 from segshift.reporting.sweep import SWEEP_FILE, read_sweep, write_sweep_page
 from segshift.reporting.tradeoffs import contenders, tradeoff_charts
-from segshift.reporting.verdict import opening, why_ignored
+from segshift.reporting.verdict import opening
 
 
 def write_report(run: Path, device: str = "auto") -> Path:
@@ -47,7 +47,6 @@ def write_report(run: Path, device: str = "auto") -> Path:
         class_shares=class_shares(summary),
         confusions={t: confusion_table(m.confusion) for t, m in small.items() if m.confusion},
         evidence=evidence,
-        why_ignored=why_ignored,
         models=models,
         tradeoffs=tradeoff_charts(models),
         stages=stages,

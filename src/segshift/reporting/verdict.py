@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from segshift.reporting.measures import Measure, gain
-from segshift.reporting.summary import ModelSummary, Summary
+from segshift.reporting.summary import Summary
 
 _HEADLINES = {
     "helped": "Adapting helped.",
@@ -17,8 +17,6 @@ _SHIPPED = {
 }
 _CLEAR_GAIN = 5.0
 """Points of mIoU. A label-free verdict that misses such a gain is pointed out."""
-_NEGLIGIBLE_WEIGHT = 0.02
-_MAX_NAMED_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -31,16 +29,6 @@ class Opening:
 def opening(summary: Summary, measure: Measure) -> Opening:
     sentences = _comparison(summary, measure), _SHIPPED[summary.shipped]
     return Opening(_headline(summary), " ".join(sentences).strip(), _cautions(summary, measure))
-
-
-def why_ignored(teacher: ModelSummary) -> str | None:
-    """Why a teacher has next to no weight: the run's own note, or what its estimate shows."""
-    weight, estimate = teacher.weight, teacher.estimate
-    if teacher.note or weight is None or weight > _NEGLIGIBLE_WEIGHT or estimate is None:
-        return teacher.note
-    lost = ", ".join(estimate.lost_classes[:_MAX_NAMED_CLASSES])
-    finding = f" It has all but stopped finding: {lost}." if lost else ""
-    return f"Weights follow the label-free estimate, where it rates {estimate.score:.1f}.{finding}"
 
 
 def _headline(summary: Summary) -> str:
