@@ -109,3 +109,9 @@ def test_other_files_are_told_from_models(tmp_path):
         save(state, tmp_path / name)
         with pytest.raises(InputError, match=r"not a segshift model.*segshift import"):
             load_model(tmp_path / name)
+
+
+def test_an_onnx_file_is_not_called_damaged(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(b"a graph")
+    with pytest.raises(InputError, match="is an ONNX file, which can only predict"):
+        load_model(tmp_path / "model.onnx")

@@ -57,6 +57,11 @@ def save_model(model: Model, path: Path) -> None:
 def load_model(path: str | Path) -> Model:
     """From a run folder or a model file: on the CPU, in eval mode. Nothing is downloaded."""
     file = model_file(path)
+    if file.suffix.lower() == ".onnx":
+        raise InputError(
+            f"{file} is an ONNX file, which can only predict. "
+            "Give the run folder or the .safetensors file that it was exported from."
+        )
     fields = _read_fields(file)
     require_known_version(file, "model", fields.get("format_version"), MODEL_FORMAT)
     checksum = fields.pop("checksum", None)
