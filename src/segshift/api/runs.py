@@ -15,6 +15,7 @@ from segshift.api.arguments import (
 from segshift.core.devices import choose_device
 from segshift.core.files import write_text
 from segshift.core.outputs import require_own_folder
+from segshift.core.ranks import led_by_rank_0, require_alone
 from segshift.pipeline.adapt import run_adapt, run_single
 from segshift.pipeline.job import DEMO_MARK, Folders, Job
 from segshift.pipeline.request import Request, read_request, resolve, with_length, with_settings
@@ -48,6 +49,7 @@ class TrainingOptions(TypedDict, total=False):
     """Where settings or files changed since the run in `out`, redo the stages that they touch."""
 
 
+@led_by_rank_0
 def adapt(
     source: Paths,
     target: PathLike,
@@ -66,6 +68,7 @@ def adapt(
     return run_adapt(Job("adapt", folders, as_path(out), request, *_execution(options)))
 
 
+@led_by_rank_0
 def train(
     source: Paths,
     target: PathLike | None = None,
@@ -82,6 +85,7 @@ def train(
     return run_single(Job("train", folders, as_path(out), request, *_execution(options)))
 
 
+@led_by_rank_0
 def distill(
     labels: PathLike,
     target: PathLike,
@@ -117,6 +121,7 @@ def sweep(
 
     Each runs with `seeds` seeds, and a stage that several share is trained once.
     """
+    require_alone("sweep")
     folders = _folders(source, target, test, None, options)
     request, varied = _request(read_request(recipe), options), as_settings(vary, lists=True)
     return run_sweep(folders, as_path(out), request, varied, seeds, *_execution(options))
@@ -126,6 +131,7 @@ def demo(out: PathLike = "segshift-demo", **options: Unpack[TrainingOptions]) ->
     """Draw small source and target scenes under `out`, and adapt with the default recipe."""
     from segshift.pipeline.scenes import draw_folders
 
+    require_alone("demo")
     scenes = as_path(out) / "scenes"
     if options.get("steps") is None:
         options["budget"] = options.get("budget") or _DEMO_BUDGET

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from segshift.api.arguments import Assignments, PathLike, Paths, as_path, as_paths, as_settings
+from segshift.core.ranks import led_by_rank_0
 from segshift.core.settings import parse_settings
 from segshift.pipeline.standalone import Ranking, fuse_teachers, rank_models
 from segshift.pseudolabels.fusion import Fusion
@@ -22,6 +23,7 @@ def rank(
     return rank_models(as_paths(models), as_path(target), as_paths(source), classes, device)
 
 
+@led_by_rank_0
 def fuse(
     teachers: Paths,
     target: PathLike,

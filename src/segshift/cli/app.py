@@ -2,11 +2,15 @@
 
 import functools
 import inspect
+import io
 import json
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
+
+from segshift.core.ranks import rank, require_alone
 
 app = typer.Typer(
     help="Adapt a small segmentation model to a domain that has no labels.",
@@ -16,6 +20,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+@app.callback()
+def _heed_torchrun(context: typer.Context) -> None:
+    command = str(context.invoked_subcommand)
+    if command in ("adapt", "train", "distill", "fuse"):
+        if rank():  # every rank gets the same result, and the first prints it
+            context.with_resource(redirect_stdout(io.StringIO()))
+    elif command != "predict":
+        require_alone(command)
 
 
 def option(metavar: str, text: str) -> Any:

@@ -7,9 +7,11 @@ import torch
 
 from segshift.core.cpu_kernels import FastCpuKernels
 from segshift.core.errors import InputError
+from segshift.core.ranks import local_rank
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    """Under torchrun, `cuda` is this rank's card."""
     available = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available(),
@@ -22,6 +24,8 @@ def choose_device(name: str = "auto") -> torch.device:
     if not available.get(kind) or (number and not (number.isdecimal() and int(number) < count)):
         choices = ", ".join(kind for kind, present in available.items() if present)
         raise InputError(f"There is no device '{name}' here. Choose from: auto, {choices}.")
+    if name == "cuda" and (card := local_rank()) is not None:
+        return torch.device(name, card % count)
     return torch.device(name)
 
 

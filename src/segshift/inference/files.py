@@ -1,6 +1,5 @@
 """Predicting a file, a folder tree or a video into a folder of masks."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -12,10 +11,10 @@ import torch
 from pydantic import BaseModel, Field, field_validator
 
 from segshift.core.classes import CLASSES_FILE
-from segshift.core.devices import choose_device
 from segshift.core.files import digest
 from segshift.core.parallel import map_ahead
 from segshift.core.progress import say, track
+from segshift.core.ranks import rank, rank_count
 from segshift.core.settings import ReadSettings, Settings
 from segshift.data.mask_files import mask_encoding, write_classes
 from segshift.data.rasters import ImageFile
@@ -78,8 +77,7 @@ def predict_files(
 ) -> PredictResult:
     """Write masks under `out`, going on from whatever an earlier call left there."""
     require_outside(input, out)
-    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    predictor = load_predictor(model, _own_device(device))
+    predictor = load_predictor(model, device)
     changes = {name: getattr(settings, name) for name in ("tile", "scale", "read")}
     card = predictor.card.model_copy(update={k: v for k, v in changes.items() if v is not None})
     predictor.card = card
@@ -91,14 +89,14 @@ def predict_files(
     how = card.model_dump(), settings.flip, settings.scales, settings.encoding
     recipe = digest([model_key(model), how])
 
-    plan = plan_work(inputs, outputs, ledger, recipe, rank, ranks)
+    plan = plan_work(inputs, outputs, ledger, recipe, rank(), rank_count())
     summaries = _summaries(inputs, outputs, ledger, recipe, settings.areas)
     # A refusal should leave nothing behind, not even a lock.
     with ledger.turn() if ledger.folder.is_dir() else nullcontext():
         for name in (CLASSES_FILE, *summaries):
             ledger.require_ours(ledger.get(f"/{name}"), [out / name])
 
-    with ledger.working(rank):
+    with ledger.working(rank()):
         _clear_stale(plan, ledger, [AREAS_FILE, _overlay_video(input)])
         _write_shared(ledger, recipe, CLASSES_FILE, lambda: write_classes(out, encoding))
         readers = 1 if inputs.film else None
@@ -111,15 +109,8 @@ def predict_files(
         out=out,
         predicted=len(plan.todo) - len(failed),
         already_done=plan.done,
-        problems=[*(inputs.problems if rank == 0 else []), *failed],
+        problems=[*(inputs.problems if rank() == 0 else []), *failed],
     )
-
-
-def _own_device(name: str | torch.device) -> torch.device:
-    device = choose_device(str(name))
-    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
-        return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    return device
 
 
 def _overlay_video(video: Path) -> str:

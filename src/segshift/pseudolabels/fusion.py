@@ -14,10 +14,12 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from segshift.core.devices import choose_device
 from segshift.core.files import digest, write_json, writing
 from segshift.core.limits import IGNORE
 from segshift.core.parallel import map_ahead
 from segshift.core.progress import track
+from segshift.core.ranks import everywhere, own_part, rank
 from segshift.data.folders import ImageFolder
 from segshift.data.mask_files import (
     MaskEncoding,
@@ -103,8 +105,7 @@ def fuse_folder(
         shutil.rmtree(stale)
 
     waiting = [image for image in target.images if not mask_path(work / "labels", image).exists()]
-    for image, whole in track(map_ahead(_read_small, waiting), "Labelling", len(waiting)):
-        _label(image, whole, heard, settings, work, device)
+    everywhere(_label_own_part, waiting, heard, settings, work, device)
 
     histogram, sureness = np.zeros((IGNORE + 1, LEVELS), np.int64), []
     for counts in map_ahead(lambda image: _count(image, work), target.images):
@@ -146,6 +147,18 @@ def fuse_folder(
     write_json(out / FUSION_FILE, fusion.model_dump())
     shutil.rmtree(work)
     return fusion
+
+
+def _label_own_part(
+    images: Sequence[ImageFile],
+    panel: Panel,
+    settings: FusionSettings,
+    work: Path,
+    device: torch.device,
+) -> None:
+    own, device = own_part(images), choose_device(device.type) if rank() else device
+    for image, whole in track(map_ahead(_read_small, own), "Labelling", len(own)):
+        _label(image, whole, panel, settings, work, device)
 
 
 def _read_small(image: ImageFile) -> tuple[ImageFile, Raster | None]:

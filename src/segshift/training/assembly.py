@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
+from segshift.core.ranks import own_part, rank
 from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.methods.base import Context, Method, MethodConfig
 from segshift.models.segmenter import Segmenter
@@ -13,10 +15,11 @@ from segshift.ops.losses import frequency_weights
 from segshift.training.bank import Bank
 from segshift.training.feed import Feed
 from segshift.training.settings import SpeedSettings, TrainSettings
-from segshift.training.step import Step
+from segshift.training.step import RankPart, Step
 
 _GIB = 2**30
 _CPU_CACHE_GIB = 0.25
+_SEEDS_PER_RANK = 2**40
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,14 @@ def assemble(
 
     context = Context(settings.steps, class_weights(source), class_weights(pseudo_labelled))
     banks = bank(source, material.source_scale), bank(target, material.target_scale)
-    feed = Feed(*banks, settings, seed, material.fda_beta)
-    return Step(kind(config, network, context), feed, settings, speed)
+    # A rank that is left without a crop goes through the motions on one, with no weight.
+    crops = len(own_part(range(settings.batch)))
+    own = settings.model_copy(update={"batch": max(crops, 1)})
+    feed = Feed(*banks, own, seed + rank() * _SEEDS_PER_RANK, material.fda_beta)
+    step = Step(kind(config, network, context), feed, own, speed)
+    twin = partial(assemble, kind, config, network, material, settings, speed, seed=seed)
+    step.part = RankPart(crops / settings.batch, settings.batch, twin)
+    return step
 
 
 def _memory_allowance(speed: SpeedSettings, device: torch.device) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 
 from segshift.core.progress import say
+from segshift.core.ranks import rank_count
 from segshift.methods.base import StepOutput
 from segshift.training.step import Step
 
@@ -31,14 +32,16 @@ def captured(step: Step, first: int) -> Callable[[], StepOutput]:
         expected = trial(step)
     torch.cuda.current_stream().wait_stream(side)
 
-    graph = torch.cuda.CUDAGraph()
+    # Ranks exchange gradients outside the graph, so each can capture, or fail to, by itself.
+    graph, alone = torch.cuda.CUDAGraph(), rank_count() == 1
     generator = torch.cuda.default_generators[torch.cuda.current_device()]
     outside_capture = generator.clone_state()
     try:
         # Threads that fetch images go on using the device during capture.
         capture = torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local")
         with torch.cuda.stream(side), capture:  # a failed capture does not leave its stream
-            output = step()
+            found = step.differentiate()
+            output = step.update(*found) if alone else None
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
@@ -49,7 +52,7 @@ def captured(step: Step, first: int) -> Callable[[], StepOutput]:
 
     def replay() -> StepOutput:
         graph.replay()
-        return output
+        return output or step.update(*found)
 
     if torch.allclose(trial(replay), expected, rtol=_TOLERANCE, atol=1e-3, equal_nan=True):
         return replay

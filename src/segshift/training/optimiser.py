@@ -22,6 +22,19 @@ def freeze(network: Segmenter, settings: TrainSettings) -> None:
             module.requires_grad_(False).train(settings.batch_norm != "frozen")
 
 
+def spare_lone_values(network: Segmenter) -> None:
+    """One small crop can shrink to a single pixel, which has no statistics to normalise by."""
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.register_forward_pre_hook(_use_stored_statistics)
+
+
+def _use_stored_statistics(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    # Not a closure: the network is pickled for other ranks, hooks and all.
+    if module.training and inputs[0].numel() == inputs[0].shape[1]:
+        module.eval()
+
+
 def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
     warm = min((step + 1) / max(settings.warmup * steps, 1), 1)
     return warm * (1 - step / steps) ** settings.decay_power

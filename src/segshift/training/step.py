@@ -1,23 +1,41 @@
 """One training step, from raw crops to updated weights. The same function serves every device."""
 
-from dataclasses import fields
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor
 
 from segshift.core.cpu_kernels import keep_freed_memory
 from segshift.core.devices import autocast, fast_dtype
+from segshift.core.ranks import average
 from segshift.methods.base import Batch, Method, StepOutput, TeacherMethod
 from segshift.training.feed import Feed
-from segshift.training.optimiser import Optimisers, freeze, rate_factor
+from segshift.training.optimiser import Optimisers, freeze, rate_factor, spare_lone_values
 from segshift.training.settings import SpeedSettings, TrainSettings
 
+_COARSEST_STRIDE = 32
 _FP16_START_SCALE = 2.0**14
 _FP16_GROWTH = 2 ** (1 / 1000)
 
 
+@dataclass(frozen=True)
+class RankPart:
+    """One rank's part in a step."""
+
+    weight: float
+    """Its share of the crops."""
+    whole_batch: int
+    twin: Callable[[torch.device], "Step"]
+    """Builds the step on another rank."""
+
+
 class Step:
     """`prepare` fills fixed buffers from the host; calling the step then reads nothing back."""
+
+    part: RankPart
+    joined = False
+    """Whether other ranks take each step too."""
 
     def __init__(
         self, method: Method, feed: Feed, settings: TrainSettings, speed: SpeedSettings
@@ -31,6 +49,8 @@ class Step:
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         method.to(device, memory_format=self.layout).train()  # type: ignore[call-overload]
         freeze(method.student, settings)
+        if settings.crop and max(settings.crop) <= _COARSEST_STRIDE:
+            spare_lone_values(method.student)
         self.optimisers = Optimisers(method, settings, fused=tuned)
 
         self.number = torch.zeros((), device=device)
@@ -61,15 +81,26 @@ class Step:
         self.feed.load(number)
 
     def __call__(self) -> StepOutput:
+        return self.update(*self.differentiate())
+
+    def differentiate(self) -> tuple[Tensor, list[StepOutput]]:
+        """Find the gradients. Returns the statistics from before, and each part's output."""
         statistics = torch.cat(self.statistics)
         self.optimisers.zero_grad()
         parts = _split(self.feed.batch(self.layout), min(self.parts, self.settings.batch))
-        outputs = [self._backward(part, share) for part, share in parts]
+        return statistics, [self._backward(part, share) for part, share in parts]
 
+    def update(self, statistics: Tensor, outputs: list[StepOutput]) -> StepOutput:
         with torch.no_grad():
-            norm = torch.nn.utils.get_total_norm(self.optimisers.gradients(), foreach=None)
+            gradients = self.optimisers.gradients()
             updated = torch.cat(self.statistics)
             losses = {name: sum(o.losses[name] for o in outputs) for name in outputs[0].losses}
+            if self.joined:
+                # The change is averaged, so that what is constant takes no rounding error.
+                change = updated - statistics
+                average([*gradients, change, *losses.values()], self.part.weight)  # type: ignore[list-item]
+                updated = statistics + change
+            norm = torch.nn.utils.get_total_norm(gradients, foreach=None)
             sound = (norm + updated.sum() + sum(losses.values())).isfinite()
             self.optimisers.step(sound, self._divisor(norm))
             # A bad forward pass has already spoilt BatchNorm's statistics.

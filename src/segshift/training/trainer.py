@@ -3,14 +3,18 @@
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
+from segshift.core.devices import choose_device
 from segshift.core.errors import InputError, TrainingError
 from segshift.core.progress import progress, say
+from segshift.core.ranks import enlist, listen, rank_count, tell
 from segshift.methods.base import StepOutput
+from segshift.training.assembly import seeded
 from segshift.training.capture import captured
 from segshift.training.checkpoints import load_checkpoint, save_checkpoint
 from segshift.training.journal import Journal
@@ -40,17 +44,17 @@ def train(
         step.restore(stored)
         say(f"{title}: going on from step {done} of {steps}.")
     del stored
+    if rank_count() > 1 and (idle := rank_count() - step.part.whole_batch) > 0:
+        say(f"{title}: the batch is too small for {idle} of the {rank_count()} ranks to help.")
     journal = Journal(folder, done, speed.tensorboard)
     map_steps = {math.ceil(steps / 10): "early", steps: "late"}
     points = speed.test_points if test_score else 0
     test_steps = {math.ceil(steps * (point + 1) / points) for point in range(points)}
     saved_at = time.monotonic()
 
-    with step.feed.running(), progress(title, steps, done) as advance:
-        run = _start(step, speed, done)
+    with progress(title, steps, done) as advance, _leading(step, speed, done) as take:
         for number in range(done + 1, steps + 1):
-            step.prepare(number - 1)
-            output = run()
+            output = take(number - 1)
             journal.add(output)
             due = time.monotonic() - saved_at >= speed.checkpoint_seconds
             if due or number % _PATIENCE == 0 or number == steps:
@@ -77,15 +81,52 @@ def train(
 def seconds_per_step(step: Step, speed: SpeedSettings, seconds: float) -> float:
     """Time `step` for about that long. It really trains, so throw the network away."""
     times: list[float] = []
-    with step.feed.running():
-        run = _start(step, speed, 0)
+    with _leading(step, speed, 0) as take:
         while len(times) < 3 or sum(times[1:]) < seconds:
             began = time.perf_counter()
-            step.prepare(len(times) % step.method.steps)
-            next(iter(run().losses.values())).item()
+            next(iter(take(len(times) % step.method.steps).losses.values())).item()
             times.append(time.perf_counter() - began)
     # The first steps also decode images and choose kernels.
     return statistics.fmean(times[len(times) // 2 :])
+
+
+@contextmanager
+def _leading(step: Step, speed: SpeedSettings, first: int) -> Iterator[Callable[[int], StepOutput]]:
+    """Yield a function that takes the step of a given number, on every rank."""
+
+    def take(number: int) -> StepOutput:
+        tell(number)
+        step.prepare(number)
+        return run()
+
+    if rank_count() > 1:
+        enlist(_follow, step.part.twin, step.device.type, step.state(), speed, first)
+    with step.feed.running():
+        run = _start(step, speed, first)
+        step.joined = rank_count() > 1
+        yield take
+    tell(None)
+
+
+def _follow(
+    twin: Callable[[torch.device], Step],
+    device_type: str,
+    state: dict[str, torch.Tensor],
+    speed: SpeedSettings,
+    first: int,
+) -> None:
+    """Begin from rank 0's state, and take the steps that it calls."""
+    device = choose_device(device_type)
+    with seeded(0, device):
+        step = twin(device)
+        step.restore(state)
+        state.clear()
+        with step.feed.running():
+            run = _start(step, speed, first)
+            step.joined = True
+            while (number := listen()) is not None:
+                step.prepare(number)
+                run()
 
 
 def _start(step: Step, speed: SpeedSettings, first: int) -> Callable[[], StepOutput]:
