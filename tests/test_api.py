@@ -1,5 +1,6 @@
 import ast
 import random
+import shutil
 import subprocess
 import sys
 import typing
@@ -81,3 +82,22 @@ def test_the_caller_s_random_state_and_autograd_mode_change_no_weight(tmp_path):
 def test_a_misspelt_keyword_is_a_type_error(tmp_path):
     with pytest.raises(TypeError, match="'step'"):
         segshift.train("source", out=tmp_path, step=3)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (toys.CLASSES, ("Red", "Green", "Blue")),
+        (toys.CLASSES, None),
+        (None, toys.CLASSES),
+        (None, None),
+    ],
+)
+def test_perfect_masks_score_100_however_the_classes_are_named(tmp_path, ours, theirs):
+    test = toys.folder(tmp_path / "test", [(40, 48)] * 2)
+    masks = shutil.copytree(test / "masks", tmp_path / "masks")
+    (test / "classes.yaml").unlink()
+    for folder, names in ((masks, ours), (test, theirs)):
+        if names:
+            toys.name_classes(folder, names)
+    assert list(segshift.evaluate(masks, test).iou.values()) == [100] * 3

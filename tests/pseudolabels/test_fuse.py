@@ -89,7 +89,6 @@ def test_teachers_of_other_sizes_and_classes_are_joined_by_name(tmp_path, data):
         ([np.zeros((4, 4))] * 3, "mean", "C×H×W"),
         ([np.zeros((5, 4, 4))] * 3, "mean", "5 channels"),
         ([np.zeros((3, 4, 4))] * 2, "mean", r"no 2\.npy"),
-        ([np.zeros((3, 4, 4))] * 3, "weighted", "--teacher-weights"),
         ([np.zeros((3, 4, 4))] * 3, "priority", "--ious"),
     ],
 )
@@ -137,6 +136,45 @@ def test_an_interrupted_fuse_goes_on(tmp_path, data):
         segshift.fuse(teacher, data.target, out=broken)
     assert label.call_count == 1
     assert contents(broken) == contents(tmp_path / "whole")
+
+
+def test_a_scene_of_many_tiles_goes_on_within_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(fusion, "_MOST_PROBABILITIES", 3 * 64 * 64)
+    target, teacher = toys.folder(tmp_path / "scene", [(128, 128)], masks=False), good(tmp_path)
+
+    def tiles_asked_for(out):
+        with mock.patch.object(fusion, "_ask", side_effect=fusion._ask) as ask:
+            segshift.fuse(teacher, target, out=tmp_path / out)
+        return ask.call_count
+
+    in_all, crash = tiles_asked_for("whole"), toys.failing_after(5, fusion._ask)
+    with mock.patch.object(fusion, "_ask", crash), pytest.raises(toys.CrashError):
+        segshift.fuse(teacher, target, out=tmp_path / "broken")
+    assert tiles_asked_for("broken") == in_all - 5
+    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+
+
+def test_stored_probabilities_get_an_equal_share_by_default(tmp_path, data):
+    folder = stored(tmp_path / "stored", [sure_of(0, (3, 4, 4))] * 3)
+    teachers = [good(tmp_path), constant(tmp_path), folder]
+    weights = segshift.fuse(teachers, data.target, out=tmp_path / "out").weights
+    assert list(weights.values()) == pytest.approx([2 / 3, 0, 1 / 3], abs=1e-3)
+
+
+def test_unnamed_channels_are_taken_in_order(tmp_path, data):
+    arrays = [sure_of(1, (3, 4, 4))] * 3
+    unnamed, named = stored(tmp_path / "a", arrays), stored(tmp_path / "b", arrays, toys.CLASSES)
+    both = segshift.fuse([unnamed, named], data.target, out=tmp_path / "both", threshold=0.9)
+    assert both.kept == {"red": None, "green": 1, "blue": None}
+
+    segshift.fuse(unnamed, data.target, out=tmp_path / "alone")
+    options = {"model": "toy", "weights": "none", "steps": 1, "out": tmp_path / "run"}
+    summary = segshift.distill(tmp_path / "alone", data.target, data.source, **options)
+    assert summary.classes == list(toys.CLASSES)
+
+    strange = stored(tmp_path / "c", arrays, ("x", "y", "z"))
+    with pytest.raises(InputError, match="share no name"):
+        segshift.fuse([named, strange], data.target, out=tmp_path / "mixed")
 
 
 def test_fusing_survives_a_crash_at_every_rename(tmp_path, data):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from segshift.api.arguments import Assignments, PathLike, as_path, as_settings
+from segshift.core.classes import CLASSES_FILE, numbered_names, read_classes
 from segshift.core.errors import InputError
 from segshift.core.settings import nested, parse_settings
 from segshift.data.domains import open_target, open_test, open_written_labels
@@ -54,8 +55,9 @@ def evaluate(
     """Score a model, or a folder of masks that `predict` or `fuse` wrote, on a labelled folder."""
     views = parse_settings(PredictSettings, {"flip": flip, "scales": scales}, "Settings")
     if holds_no_model(as_path(model)):
-        truth = open_test(as_path(test), None, classes_file=test_classes)
-        return evaluate_masks(open_written_labels(as_path(model), truth.folder), truth)
+        truth = open_test(as_path(test), _named_classes(as_path(model)), classes_file=test_classes)
+        masks = open_written_labels(as_path(model), truth.folder, truth.classes)
+        return evaluate_masks(masks, truth)
     predictor = load(model, device)
     truth = _labelled_for(predictor.card, test, test_classes)
     return evaluate_model(predictor, truth, flip=views.flip, scales=views.scales)
@@ -95,6 +97,12 @@ def import_checkpoint(checkpoint: PathLike, origin: str, out: PathLike) -> Model
     from segshift.models import importing
 
     return importing.import_checkpoint(as_path(checkpoint), origin, as_path(out))
+
+
+def _named_classes(masks: Path) -> tuple[str, ...] | None:
+    """Masks that name no classes take the test folder's, in order."""
+    names = read_classes(masks / CLASSES_FILE).names if (masks / CLASSES_FILE).exists() else ()
+    return None if names == numbered_names(len(names)) else names
 
 
 def _labelled_for(card: ModelCard, test: PathLike, classes: str | Path | None) -> LabelledFolder:

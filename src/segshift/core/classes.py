@@ -65,6 +65,11 @@ def parse_value(spelt: int | str) -> int:
     raise ValueError(text)
 
 
+def numbered_names(count: int) -> tuple[str, ...]:
+    """For classes that are known only by their order."""
+    return tuple(f"class {index}" for index in range(count))
+
+
 def name_key(name: str) -> str:
     """What must be equal for two domains' names to be one class."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

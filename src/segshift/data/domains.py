@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segshift.core.classes import NONZERO, ClassTable, name_key
+from segshift.core.classes import NONZERO, ClassTable, name_key, numbered_names
 from segshift.core.errors import InputError
 from segshift.core.progress import say
 from segshift.core.settings import ReadSettings
@@ -117,7 +117,12 @@ def open_written_labels(
         reading = _read_alone(scan, None, findings)
     else:
         source = model_table(classes, None, None)
-        table, origin = table_to_join(scan, None, classes, source, findings)
+        stated = stated_table(scan, None)
+        if stated and stated[0].names == numbered_names(len(classes)):
+            in_order = dict(zip(classes, stated[0].values.values(), strict=True))
+            table, origin = replace(stated[0], values=in_order), stated[1]
+        else:
+            table, origin = table_to_join(scan, None, classes, source, findings)
         reading = read_masks(scan, table, origin, classes, findings)
     _conclude(findings, [])
     return replace(_labelled([reading], classes or reading.table.names), folder=images)

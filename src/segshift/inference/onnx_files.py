@@ -43,7 +43,7 @@ class OutsideCard(ModelCard):
     """Taken from each band, once its values run from 0 to 1."""
     std: tuple[float, ...]
     """What each band is then divided by."""
-    size_multiple: int = Field(1, ge=1, le=1024)
+    size_multiple: int = Field(default=1, ge=1, le=1024)
     """The network takes only sides that are multiples of this."""
 
     @model_validator(mode="after")

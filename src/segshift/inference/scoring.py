@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 from pydantic import BaseModel
 
+from segshift.core.classes import name_key
 from segshift.core.errors import InputError
 from segshift.core.limits import IGNORE
 from segshift.core.parallel import map_ahead
@@ -61,7 +62,7 @@ def evaluate_model(
 ) -> Scores:
     """Score a model at each mask's own size, as `predict` would label it."""
     images = test.folder.images
-    to_test = _class_table(predictor.card.classes, test)
+    to_test = class_table(predictor.card.classes, test)
     whole_mask = lru_cache(maxsize=1)(test.read_labels)
 
     def count(piece: Labelled | Failure) -> np.ndarray:
@@ -80,9 +81,8 @@ def evaluate_model(
 
 
 def evaluate_masks(predicted: LabelledFolder, test: LabelledFolder) -> Scores:
-    """Score written masks, matched to the test folder by image name and class name."""
+    """Score written masks, opened with the test folder's classes and matched by image name."""
     images = test.folder.images
-    to_test = _class_table(predicted.classes, test)
     positions = {image.name: index for index, image in enumerate(predicted.folder.images)}
     if missing := [image for image in images if image.name not in positions]:
         raise InputError(
@@ -93,24 +93,23 @@ def evaluate_masks(predicted: LabelledFolder, test: LabelledFolder) -> Scores:
     def count(part: tuple[int, Window]) -> np.ndarray:
         index, window = part
         truth = test.read_labels(index, window)
-        labels = to_test[predicted.read_labels(positions[images[index].name], window)]
+        labels = predicted.read_labels(positions[images[index].name], window)
         return confusion(truth, labels, len(test.classes))
 
     parts = [(index, window) for index, image in enumerate(images) for window in image.windows()]
     return _summarise(map_ahead(count, parts), len(parts), test)
 
 
-def _class_table(classes: Sequence[str], test: LabelledFolder) -> np.ndarray:
+def class_table(classes: Sequence[str], test: LabelledFolder) -> np.ndarray:
     """Maps predicted indices to the test folder's. A class that it lacks becomes no class."""
-    if not set(classes) & set(test.classes):
+    places = {name_key(name): index for index, name in enumerate(test.classes)}
+    if places.keys().isdisjoint(map(name_key, classes)):
         raise InputError(
             f"The predicted classes ({', '.join(classes)}) share no name with those of "
             f"{test.folder.root} ({', '.join(test.classes)}). Name them alike in classes.yaml."
         )
-    table = np.full(256, IGNORE, np.uint8)
-    for index, name in enumerate(classes):
-        if name in test.classes:
-            table[index] = test.classes.index(name)
+    table = np.full(IGNORE + 1, IGNORE, np.uint8)
+    table[: len(classes)] = [places.get(name_key(name), IGNORE) for name in classes]
     return table
 
 

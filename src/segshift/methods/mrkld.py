@@ -12,7 +12,10 @@ from segshift.ops.losses import masked_mean
 
 class MrkldConfig(CbstConfig):
     smoothing: float = Field(default=0.01, ge=0)
-    """Weight of the pull towards the uniform distribution. The paper says 0.1, which its code applies twice."""
+    """Weight of the pull towards the uniform distribution.
+
+    The paper says 0.1, which its code applies twice.
+    """
 
 
 class Mrkld(Cbst):

@@ -81,7 +81,8 @@ def load_backbone_file(backbone: nn.Module, name: str, file: Weights) -> None:
     if reason := misfit(backbone, state) or _deeper(state, found):
         raise InputError(
             f"{file} does not hold the weights of {name}: {reason}. --weights takes that "
-            "backbone's own weights, as timm, torchvision or its authors publish them."
+            "backbone's own weights, as timm, torchvision or its authors publish them. Where "
+            "stages differ, use --set teachers.weights=FILE and --set student.weights=FILE."
         )
     backbone.load_state_dict(state, strict=False)
 

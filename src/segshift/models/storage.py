@@ -25,7 +25,7 @@ _METADATA_KEY = "segshift"
 
 def holds_no_model(path: Path) -> bool:
     """Whether this is a folder of something else, such as masks or probabilities."""
-    return path.is_dir() and not (path / MODEL_FILE).exists()
+    return path.is_dir() and not any((path / name).exists() for name in (MODEL_FILE, "run.json"))
 
 
 def model_file(path: str | Path) -> Path:

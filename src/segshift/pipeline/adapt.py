@@ -78,7 +78,9 @@ def _teach(job: Job) -> PseudoLabels:
     for name, settings in job.recipe.trained_teachers.items():
         learn(job, teacher_stage(name), settings)
         if name in teachers:
-            summary.teachers.append(appraise(job, name, stages[name], settings, exact=False))
+            summary.teachers.append(
+                appraise(job, name, stages[name], settings, job.recipe.speed.plain)
+            )
         job.save()
     fusion, labels = fuse_stage(job, _FUSION, stages, job.recipe.fusion)
     folder = job.run.folder(_FUSION).relative_to(job.run.root).as_posix()

@@ -16,7 +16,8 @@ def estimate_of(job: Job, stage: str) -> Estimate:
     assert target
 
     def find() -> Estimate:
-        return estimate(load_predictor(folder, job.device, exact=False), target, job.evidence)
+        predictor = load_predictor(folder, job.device, exact=job.recipe.speed.plain)
+        return estimate(predictor, target, job.evidence)
 
     seen = target.stamp, job.run.record.inputs.get("source folder")  # held-out images too
     return job.run.remembered(folder / "estimate.json", seen, Estimate, find)

@@ -155,7 +155,7 @@ def _seconds_per_pixel(job: Job, model: Model) -> float:
     assert folder
     image, side = folder.images[0], int(_TIMED_SIDE / model.card.scale)
     window = Window(0, 0, min(image.height, side), min(image.width, side))
-    predictor, times = load_predictor(model, job.device, exact=False), []
+    predictor, times = load_predictor(model, job.device, exact=job.recipe.speed.plain), []
     for _ in range(3):
         began = time.perf_counter()
         predictor.raster_probabilities(image.read(window)).amax(0).cpu()

@@ -38,9 +38,10 @@ def size_to_data(
         if folder
     )
     decisions: dict[str, Any] = {"source_scale": source_scale, "scale": scale}
+    # Every key is decided on every device, or a run that moved to another would gain decisions.
     quick = [name for name, teacher in recipe.teachers.items() if teacher.on_cpu]
-    if device.type == "cpu" and 0 < len(quick) < len(recipe.teachers):
-        decisions["fusion.teachers"] = quick
+    if 0 < len(quick) < len(recipe.teachers):
+        decisions["fusion.teachers"] = quick if device.type == "cpu" else list(recipe.teachers)
     stages = {f"teachers.{name}": stage for name, stage in recipe.teachers.items()}
     for key, stage in (stages | {"student": recipe.student}).items():
         decisions |= {f"{key}.{name}": v for name, v in _stage(stage, shortest, device).items()}
@@ -55,7 +56,7 @@ def _stage(stage: StageSettings, shortest: float, device: torch.device) -> dict[
     if stage.model.name.startswith("dinov2"):
         # Small crops are enlarged until they hold enough patches to show any detail.
         zoom = min(max(168 / min(crop), 1.0 if on_cpu else 4 / 3), 2.0)
-        decisions |= {"model.zoom": round(zoom, 3)}
+        decisions |= {"model.zoom": round(zoom, 3), "frozen_share": 0.0}
         if on_cpu and stage.weights != "none":
             # A CPU has time for few steps on large crops; more steps then beat a learning backbone.
             decisions |= {"frozen_share": 1.0 if zoom == 1 else 0.5}

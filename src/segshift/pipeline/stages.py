@@ -163,7 +163,8 @@ def train_stage(
 def _scorer(job: Job, model: Model) -> Callable[[], float] | None:
     if (test := job.test) is None:
         return None
-    return lambda: evaluate_model(load_predictor(model, job.device, exact=False), test).miou
+    exact = job.recipe.speed.plain
+    return lambda: evaluate_model(load_predictor(model, job.device, exact=exact), test).miou
 
 
 def fuse_stage(
@@ -184,7 +185,7 @@ def fuse_stage(
         teachers: Sequence[ModelTeacher] = [
             BalancedTeacher(teacher, job.run.folder(stage), job.device, target, portion)
             if portion
-            else ModelTeacher(teacher, job.run.folder(stage), job.device)
+            else ModelTeacher(teacher, job.run.folder(stage), job.device, job.recipe.speed.plain)
             for teacher, stage in stages.items()
         ]
         panel = seat(teachers, job.classes, settings, lambda t: estimate_of(job, stages[t.name]))

@@ -11,7 +11,7 @@ from segshift.core.errors import InputError
 from segshift.core.estimates import Estimate
 from segshift.core.files import content_digest, write_json
 from segshift.core.outputs import locked, require_own_folder
-from segshift.core.progress import track
+from segshift.core.progress import say, track
 from segshift.core.settings import ReadSettings
 from segshift.data.domains import open_domains, open_target
 from segshift.data.folders import ImageFolder, LabelledFolder
@@ -27,6 +27,7 @@ from segshift.pseudolabels.settings import FusionSettings
 from segshift.pseudolabels.teachers import (
     FolderTeacher,
     ModelTeacher,
+    channel_names,
     joint_classes,
 )
 from segshift.reporting.summary import read_result
@@ -75,6 +76,10 @@ def fuse_teachers(
 ) -> Fusion:
     if not paths or len(set(paths)) < len(paths):
         raise InputError("Give at least one teacher, and each only once.")
+    if settings.weights and settings.rule != "weighted":
+        say(f"The rule {settings.rule} does not use the weights; --rule weighted does.")
+    if settings.teachers or settings.images:
+        raise InputError("fusion.teachers and fusion.images are for recipes; `fuse` takes all.")
     require_own_folder(out, [FUSION_FILE], [target, *sources, *paths])
     models = {p: ModelTeacher(str(p), p, device) for p in paths if not holds_no_model(p)}
     card = next((model.predictor.card for model in models.values()), None)
@@ -83,7 +88,8 @@ def fuse_teachers(
         _require_fit(model.name, model.predictor, images)
 
     named = source or card
-    usual = named.classes if named else ()
+    stated = (channel_names(path) for path in paths)
+    usual = named.classes if named else next(filter(None, stated), ())
     teachers = [models.get(p) or FolderTeacher(str(p), p, images, usual) for p in paths]
     joint = joint_classes([usual, *(teacher.classes for teacher in teachers)])
     panel = seat(teachers, joint, settings, lambda t: estimate(t.predictor, images, evidence))

@@ -9,6 +9,7 @@ from pydantic import RootModel
 from segshift.core.classes import name_key
 from segshift.core.errors import InputError, look_up
 from segshift.core.estimates import Estimate
+from segshift.core.progress import say
 from segshift.core.settings import parse_settings
 from segshift.core.yaml_files import read_yaml
 from segshift.data.domains import open_test
@@ -37,16 +38,14 @@ def seat(
     elif settings.weights:
         weights = [weight / sum(settings.weights) for weight in settings.weights]
     else:
-        models = _models(teachers, "Set the weights with --teacher-weights, or use --rule mean.")
-        weights = score_weights([estimate_of(model).score for model in models])
+        weights = _scored_weights(teachers, estimate_of)
 
     ious: list[Ious] = [{}] * len(teachers)
     given = Path(settings.ious) if settings.ious and settings.rule in RULES_WITH_IOUS else None
-    cure = "Give each teacher's IoUs in a file with --ious."
     if given and not given.is_dir():
         ious = read_ious(given, [teacher.name for teacher in teachers], classes)
     elif given:
-        models = _models(teachers, cure)
+        models = _models(teachers)
         card = models[0].predictor.card
         labelled = open_test(
             given,
@@ -57,7 +56,7 @@ def seat(
         )
         ious = [measured_iou(model.predictor, labelled, len(labelled)) for model in models]
     elif settings.rule in RULES_WITH_IOUS:
-        ious = [estimate_of(model).source_iou for model in _models(teachers, cure)]
+        ious = [estimate_of(model).source_iou for model in _models(teachers)]
         if not all(ious):
             raise InputError(
                 f"The rule {settings.rule} needs each teacher's IoU on each class. "
@@ -65,6 +64,18 @@ def seat(
             )
     table = [np.nan_to_num(by_name(row, classes)).tolist() for row in ious]
     return Panel(teachers, classes, weights, table, used_labels=bool(given and given.is_dir()))
+
+
+def _scored_weights(
+    teachers: Sequence[Teacher], estimate_of: Callable[[ModelTeacher], Estimate]
+) -> list[float]:
+    """Stored probabilities get an equal share each, and models share the rest by their scores."""
+    models = [teacher for teacher in teachers if isinstance(teacher, ModelTeacher)]
+    if len(models) < len(teachers):
+        say("A folder of probabilities gets an equal share; --teacher-weights changes that.")
+    shares = score_weights([estimate_of(model).score for model in models])
+    scored: dict[Teacher, float] = {m: s * len(models) for m, s in zip(models, shares, strict=True)}
+    return [scored.get(teacher, 1.0) / len(teachers) for teacher in teachers]
 
 
 def read_ious(path: Path, teachers: Sequence[str], classes: Sequence[str]) -> list[Ious]:
@@ -77,10 +88,11 @@ def read_ious(path: Path, teachers: Sequence[str], classes: Sequence[str]) -> li
     return [look_up(f"teacher for {path}:", teacher, rows) for teacher in teachers]
 
 
-def _models(teachers: Sequence[Teacher], cure: str) -> list[ModelTeacher]:
+def _models(teachers: Sequence[Teacher]) -> list[ModelTeacher]:
     for teacher in teachers:
         if not isinstance(teacher, ModelTeacher):
             raise InputError(
-                f"{teacher.name} holds stored probabilities and cannot be scored. {cure}"
+                f"{teacher.name} holds stored probabilities and cannot be scored. "
+                "Give each teacher's IoUs in a file with --ious."
             )
     return [teacher for teacher in teachers if isinstance(teacher, ModelTeacher)]

@@ -20,7 +20,7 @@ from segshift.core.sampling import spread
 from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.data.rasters import ImageFile, Raster, Window
 from segshift.inference.predictor import Predictor
-from segshift.inference.scoring import class_iou, confusion
+from segshift.inference.scoring import class_iou, class_table, confusion
 from segshift.ops.pixels import resize, resize_labels, working_size
 
 PROBE_IMAGES = 16
@@ -43,10 +43,10 @@ def estimate(predictor: Predictor, target: ImageFolder, source: SourceEvidence |
     classes = predictor.card.classes
     noise = torch.Generator().manual_seed(0)
     matrix = np.zeros((len(classes), len(classes) + 1), np.int64)
-    for raster in probes(target, predictor):
+    for raster in _probes(target, predictor):
         images = predictor.working_images([raster])
         shaken = _labels(predictor, _perturbed(images.cpu(), noise), images.shape[-2:])
-        matrix += confusion(probe_labels(predictor, raster), shaken, len(classes))
+        matrix += confusion(_probe_labels(predictor, raster), shaken, len(classes))
 
     shares = matrix.sum(1) / max(matrix.sum(), 1)
     stability = np.nan_to_num(class_iou(matrix))
@@ -58,7 +58,7 @@ def estimate(predictor: Predictor, target: ImageFolder, source: SourceEvidence |
         lost = (presence < 0.5) & (expected >= _NOTABLE_SHARE)
         per_class = np.where(expected > 0, stability * presence, np.nan)
     if source and source.held_out:
-        source_iou = measured_iou(on_source(predictor, source.held_out), source.held_out)
+        source_iou = measured_iou(_on_source(predictor, source.held_out), source.held_out)
         accuracy = by_name(source_iou, classes)
         per_class = np.where(np.isnan(accuracy), per_class, np.sqrt(per_class * accuracy))
     known = [iou for iou in source_iou.values() if iou is not None]
@@ -80,13 +80,13 @@ def score_weights(scores: Sequence[float]) -> list[float]:
     return (torch.tensor(scores, dtype=torch.float64) / _WEIGHT_TEMPERATURE).softmax(0).tolist()
 
 
-def probes(folder: ImageFolder, predictor: Predictor) -> Iterator[Raster]:
+def _probes(folder: ImageFolder, predictor: Predictor) -> Iterator[Raster]:
     """A bounded sample of a folder."""
     for index, window in _views(folder.images, predictor, PROBE_IMAGES):
         yield folder.images[index].read(window)
 
 
-def probe_labels(predictor: Predictor, raster: Raster) -> np.ndarray:
+def _probe_labels(predictor: Predictor, raster: Raster) -> np.ndarray:
     """Labels at the working scale, with IGNORE on no-data."""
     images = predictor.working_images([raster])
     labels = _labels(predictor, images, images.shape[-2:])
@@ -96,7 +96,7 @@ def probe_labels(predictor: Predictor, raster: Raster) -> np.ndarray:
     return labels
 
 
-def on_source(predictor: Predictor, source: LabelledFolder) -> Predictor:
+def _on_source(predictor: Predictor, source: LabelledFolder) -> Predictor:
     """The same model, taking the source's scale and range of values."""
     card, twin = predictor.card, copy.copy(predictor)
     changes = {"scale": card.source_scale or card.scale, "pixels": source.folder.pixels}
@@ -108,11 +108,7 @@ def measured_iou(
     predictor: Predictor, labelled: LabelledFolder, most: int = PROBE_IMAGES
 ) -> dict[str, float | None]:
     """Each of the folder's classes' IoU on a bounded sample; None where the sample lacks it."""
-    count = len(labelled.classes)
-    places = {name_key(name): index for index, name in enumerate(labelled.classes)}
-    table = np.full(IGNORE + 1, IGNORE, np.uint8)
-    for index, name in enumerate(predictor.card.classes):
-        table[index] = places.get(name_key(name), IGNORE)
+    count, table = len(labelled.classes), class_table(predictor.card.classes, labelled)
     matrix = np.zeros((count, count + 1), np.int64)
     for index, window in _views(labelled.folder.images, predictor, most):
         (found,) = predictor.label([labelled.folder.images[index].read(window)])

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from segshift.core.classes import CLASSES_FILE, name_key, read_classes
+from segshift.core.classes import CLASSES_FILE, name_key, numbered_names, read_classes
 from segshift.core.errors import InputError
 from segshift.core.files import content_digest, digest, stamp
 from segshift.core.limits import MAX_CLASSES
@@ -19,10 +20,21 @@ from segshift.ops.pixels import resize
 
 
 class ModelTeacher:
-    def __init__(self, name: str, model: Path, device: str | torch.device) -> None:
-        self.name, self.predictor = name, load_predictor(model, device, exact=False)
+    def __init__(
+        self, name: str, model: Path, device: str | torch.device, exact: bool = False
+    ) -> None:
+        self.name, self.predictor = name, load_predictor(model, device, exact=exact)
         self.classes = self.predictor.card.classes
         self.stamp = content_digest(model_file(model))
+        self._origin = model, str(device).partition(":")[0], exact
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"predictor": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Another rank loads the model itself, onto its own device."""
+        model, device, exact = state["_origin"]
+        vars(self).update(state, predictor=load_predictor(model, device, exact=exact))
 
     def probabilities(
         self, image: ImageFile, window: Window, raster: Raster, flip: bool, scales: Sequence[float]
@@ -36,9 +48,7 @@ class FolderTeacher:
     def __init__(self, name: str, root: Path, target: ImageFolder, classes: Sequence[str]) -> None:
         self.name, self.root = name, root
         channels = {len(self._open(image)) for image in target.images}
-        if (root / CLASSES_FILE).exists():
-            classes = _names_by_channel(root / CLASSES_FILE)
-        self.classes = tuple(classes or (f"class {index}" for index in range(max(channels))))
+        self.classes = channel_names(root) or tuple(classes) or numbered_names(max(channels))
         if channels != {len(self.classes)} or len(self.classes) > MAX_CLASSES:
             raise InputError(
                 f"The arrays in {root} have {' or '.join(map(str, sorted(channels)))} channels, "
@@ -90,8 +100,14 @@ Teacher = ModelTeacher | FolderTeacher
 def joint_classes(class_sets: Sequence[Sequence[str]]) -> tuple[str, ...]:
     """Every class of every set once, in the order of first appearance."""
     first: dict[str, str] = {}
-    for name in (name for names in class_sets for name in names):
-        first.setdefault(name_key(name), name)
+    for names in class_sets:
+        if first and first.keys().isdisjoint(map(name_key, names)):
+            raise InputError(
+                f"A teacher's classes ({', '.join(names)}) share no name with the others' "
+                f"({', '.join(first.values())}). Name them alike in {CLASSES_FILE}."
+            )
+        for name in names:
+            first.setdefault(name_key(name), name)
     if len(first) > MAX_CLASSES:
         raise InputError(f"Together the teachers have more than {MAX_CLASSES} classes.")
     return tuple(first.values())
@@ -102,11 +118,14 @@ def positions(names: Sequence[str], among: Sequence[str]) -> list[int]:
     return [keys.index(name_key(name)) for name in names]
 
 
-def _names_by_channel(path: Path) -> list[str]:
+def channel_names(root: Path) -> tuple[str, ...]:
+    """What a folder of probabilities calls its channels, if it names them."""
+    if not (path := root / CLASSES_FILE).exists():
+        return ()
     table = read_classes(path).values
     if sorted(table.values()) != [(channel,) for channel in range(len(table))]:
         raise InputError(f"{path} must give each class one channel, counting from 0.")
-    return sorted(table, key=table.__getitem__)
+    return tuple(sorted(table, key=table.__getitem__))
 
 
 def _span(start: int, length: int, factor: float) -> slice:

@@ -46,7 +46,7 @@ class TrainSettings(Settings):
     steps: int | None = Field(default=None, ge=1)
     """Optimiser steps. Left out, they come from `--steps` or the budget."""
     batch: int = Field(default=4, ge=1, le=4096)
-    """Crops a step from each domain."""
+    """Crops a step from each domain. Left out, it is 8 on a GPU."""
     crop: Size | None = None
     """Width and height of the crops. Left out, it suits the images and the device."""
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
@@ -60,7 +60,8 @@ class TrainSettings(Settings):
     layer_decay: float = Field(default=1.0, gt=0, le=1)
     """Each layer of a transformer learns at this multiple of the next one's rate."""
     frozen_share: float = Field(default=0.0, ge=0, le=1)
-    """The share of a transformer's layers, from the input on, that do not learn."""
+    """The share of a transformer's layers, from the input on, that do not learn. Left out, a CPU
+    fixes half of DINOv2's, or all of them for crops of 168 pixels or more."""
     weight_decay: float = Field(default=0.01, ge=0)
     """With AdamW, biases and norms are spared."""
     warmup: float = Field(default=0.05, ge=0, lt=1)
