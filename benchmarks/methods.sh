@@ -7,7 +7,7 @@ folders=(--source "$1" --target "$2" --test "$3" --out "$4")
 shift 4
 
 sweep() {
-  segshift sweep "${folders[@]}" --steps 300 --set model=deeplabv3plus-mobilenetv2 \
+  segshift sweep "${folders[@]}" --steps 200 --set model=deeplabv3plus-mobilenetv2 \
     --set speed.test_points=0 "$@"
 }
 

@@ -102,7 +102,7 @@ def test_uacr(classes, reading):
 
     student = case.method.student
     blanked = np.where(shown[:, None], case.target, student.mean.numpy())
-    assert np.array_equal(student.shown[0][2:], blanked)
+    assert np.array_equal(student.shown[1], blanked)
     assert np.array_equal(case.method.teacher.shown[0], np.tile(case.target, (9, 1, 1, 1)))
 
 

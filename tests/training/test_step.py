@@ -134,3 +134,11 @@ def test_a_step_that_cannot_be_captured_goes_on_eagerly(data, capsys):
     assert "without a CUDA graph" in capsys.readouterr().err
     found = losses(step, 40)
     assert sum(found[-5:]) < sum(found[:5])
+
+
+def test_each_domain_is_normalised_by_its_own_statistics(data):
+    method, dark = toy_step(*data, "dacs").method, torch.rand(2, 3, 32, 32) / 2
+    for images, studied in zip((dark, dark + 0.5), method.study(dark, dark + 0.5), strict=True):
+        alone = method.student(images).logits
+        assert torch.equal(studied.logits, alone)
+        assert torch.allclose(method.teach(images), alone.softmax(1))

@@ -124,7 +124,14 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def study(self, *images: Tensor) -> list[Prediction]:
-        """The student's predictions for several batches, from one pass over them all."""
+        """The student's predictions for several batches, each normalised by its own statistics.
+
+        That removes much of a shift in colour, which self-training cannot start without.
+        """
+        return [self.student(part) for part in images]
+
+    def study_together(self, *images: Tensor) -> list[Prediction]:
+        """Likewise from one pass, whose statistics are then the ones that prediction uses."""
         whole, sizes = self.student.coarse(torch.cat(images)), [len(part) for part in images]
         fields = [
             [None] * len(sizes) if value is None else value.split(sizes)

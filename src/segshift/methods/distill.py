@@ -52,7 +52,7 @@ class Distill(Method):
 
         losses = {}
         if config.source_weight:
-            source, target = self.study(batch.source, images)
+            source, target = self.study_together(batch.source, images)
             losses["source"] = config.source_weight * self.source_loss(source.logits, batch)
         else:
             target = self.student(images)

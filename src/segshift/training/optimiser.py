@@ -22,7 +22,7 @@ def freeze(network: Segmenter, settings: TrainSettings) -> None:
             module.requires_grad_(False).train(settings.batch_norm != "frozen")
 
 
-def spare_lone_values(network: Segmenter) -> None:
+def spare_lone_values(network: nn.Module) -> None:
     """One small crop can shrink to a single pixel, which has no statistics to normalise by."""
     for module in network.modules():
         if isinstance(module, nn.BatchNorm2d):

@@ -50,7 +50,7 @@ class Step:
         method.to(device, memory_format=self.layout).train()  # type: ignore[call-overload]
         freeze(method.student, settings)
         if settings.crop and max(settings.crop) <= _COARSEST_STRIDE:
-            spare_lone_values(method.student)
+            spare_lone_values(method)
         self.optimisers = Optimisers(method, settings, fused=tuned)
 
         self.number = torch.zeros((), device=device)
@@ -62,9 +62,9 @@ class Step:
         self.averages: list[Tensor] = []
         self.averaged: list[Tensor] = []
         if isinstance(method, TeacherMethod):
-            method.teacher.eval()
-            self.averages = _floats(method.teacher, like=method.student)
-            self.averaged = _floats(method.student, like=method.student)
+            _set_teacher_modes(method.teacher, like=method.student)
+            self.averages = _trained(method.teacher, like=method.student)
+            self.averaged = _trained(method.student, like=method.student)
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that training changes. Restore them in place."""
@@ -146,11 +146,18 @@ class Step:
             torch._foreach_add_(self.averages, gaps)
 
 
-def _floats(network: torch.nn.Module, like: torch.nn.Module) -> list[Tensor]:
-    """The parameters that `like` trains, and the statistics."""
+def _set_teacher_modes(teacher: torch.nn.Module, like: torch.nn.Module) -> None:
+    """No dropout, but the target batch's own statistics wherever the student uses a batch's."""
+    teacher.eval()
+    for module, twin in zip(teacher.modules(), like.modules(), strict=True):
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.train(twin.training)
+
+
+def _trained(network: torch.nn.Module, like: torch.nn.Module) -> list[Tensor]:
+    """The parameters that `like` trains."""
     pairs = zip(network.parameters(), like.parameters(), strict=True)
-    trained: list[Tensor] = [parameter for parameter, twin in pairs if twin.requires_grad]
-    return trained + [buffer for buffer in network.buffers() if buffer.is_floating_point()]
+    return [parameter for parameter, twin in pairs if twin.requires_grad]
 
 
 def _split(batch: Batch, parts: int) -> list[tuple[Batch, float]]:
