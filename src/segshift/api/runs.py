@@ -24,7 +24,7 @@ from segshift.reporting.report import write_report
 from segshift.reporting.summary import Summary
 from segshift.reporting.sweep import SweepResult
 
-_DEMO_BUDGET = "150s"
+_DEMO_BUDGET = "2m"
 
 
 class TrainingOptions(TypedDict, total=False):
