@@ -23,7 +23,6 @@ uacr() {
   sweep "${uacr[@]}" --vary options.uncertainty_mask=false,true --vary options.class_out=false,true
   sweep "${uacr[@]}" --vary options.reading=log-classes,as-printed
   sweep "${uacr[@]}" --vary options.weight=3
-  sweep --recipe source-only --set translation.method=fda --vary method=source-only,uacr
 }
 
 plf() {

@@ -65,7 +65,9 @@ def run(recipe, data, out, settings, steps=4):
 def test_runs_on_a_miniature(recipe, data, tmp_path):
     summary = run(recipe, data, tmp_path, TINY | TINY_TRANSLATOR)
     fused = resolve(read_request(recipe)).fused_teachers
-    assert {teacher.name for teacher in summary.teachers} == set(fused)
+    assert {teacher.name for teacher in summary.teachers} == {
+        n for n, t in fused.items() if t.on_cpu
+    }
 
 
 @pytest.mark.slow
@@ -121,3 +123,8 @@ def test_the_manuals_commands_name_real_settings():
             for values in combinations
         }
         assert len(recipes) == len(combinations), command
+
+
+def test_the_default_recipe_s_second_teacher_runs(data, tmp_path):
+    summary = run("default", data, tmp_path, TINY | {"teachers.on_cpu": True})
+    assert [teacher.name for teacher in summary.teachers] == ["source", "dacs"]
