@@ -9,8 +9,7 @@ teachers:
     lr: 3.0e-3
     backbone_lr: 2.0e-5
     tile: 768
-    # No histogram matching: DINOv2 hardly needs it, and it can give a class another's colour.
-    augment: &augment {tint: 0.1, gamma: 1.5, blur: 0.25, noise: 0.02}
+    augment: &augment {match_histogram: 0.5, tint: 0.1, gamma: 1.5, blur: 0.25, noise: 0.02}
   dacs:
     method: dacs
     model: dinov2-small
@@ -25,4 +24,4 @@ student:
   method: distill
   model: small
   lr: 4.0e-3
-  augment: {match_histogram: 0.5, tint: 0.1, gamma: 1.5, blur: 0.25, noise: 0.02}
+  augment: *augment
