@@ -7,29 +7,24 @@ Weights are random and images are drawn, so nothing is downloaded.
 
 import os
 import shutil
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-import cv2
 import numpy as np
 import onnxruntime
 import segmentation_models_pytorch as smp
 import torch
+from calls import process_cost
+from drawing import draw_folder
+from figures import compare, heading, row, seconds
 from PIL import Image
+from steps import step_seconds
 
 import segshift
 from segshift.core.progress import console
 from segshift.exporting.tracing import quietly
-from segshift.pipeline.job import Folders, Job
-from segshift.pipeline.request import with_settings
-from segshift.pipeline.stages import new_model, new_step
-from segshift.training.trainer import seconds_per_step
 
-WIDTH, HEIGHT, CLASSES = 1024, 512, 11
+CLASSES = 11
 USUAL, LARGE = 10, 100
 STEPS = [
     ("small", "source-only"),
@@ -39,59 +34,16 @@ STEPS = [
 ]
 
 
-def draw_folder(root, count):
-    """Smooth blobs with grain, which compress about as photographs do."""
-    random = np.random.default_rng(0)
-    for part in ("images", "masks"):
-        (root / part).mkdir(parents=True)
-    for index in range(count):
-        coarse = random.integers(256, size=(8, 16, 3), dtype=np.uint8)
-        image = cv2.resize(coarse, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
-        mask = (image[..., 0].astype(int) * CLASSES // 256).astype(np.uint8)
-        grain = random.integers(16, size=image.shape, dtype=np.uint8)
-        Image.fromarray(cv2.add(image, grain)).save(root / f"images/{index}.jpg", quality=90)
-        Image.fromarray(mask).save(root / f"masks/{index}.png", compress_level=1)
-    return root
-
-
-def seconds(work, repeats=1):
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
-
-
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def heading(*cells):
-    print()
-    row(*cells)
-    row("---", *["--:"] * (len(cells) - 1))
-
-
-def compare(name, ours, theirs):
-    row(name, f"{1000 * ours:.0f} ms", f"{1000 * theirs:.0f} ms", f"{theirs / ours:.1f}×")
-
-
-def time_steps(data, scratch):
-    def step_seconds(model, method, plain):
-        settings = {"model": model, "method": method, "weights": "none", "steps": 1000}
-        settings |= {"crop": 224, "batch": 4, "frozen_share": 0, "speed.plain": plain}
-        request = with_settings({}, settings)
-        job = Job("train", Folders([data], data), scratch / "unused", request, "cpu")
-        stage = job.recipe.student
-        step = new_step(job, stage, new_model(job, stage), None)
-        return seconds_per_step(step, job.recipe.speed, 3)
+def time_steps(data):
+    def timed(model, method, plain):
+        settings = {"model": model, "method": method, "crop": 224, "batch": 4}
+        return step_seconds(data, settings | {"speed.plain": plain}, "cpu")
 
     # Plain ones first: a tuned step changes the allocator for the rest of the process.
-    plain = [step_seconds(*case, plain=True) for case in STEPS]
+    plain = [timed(*case, plain=True) for case in STEPS]
     heading("A training step, four 224² crops a domain", "segshift", "`speed.plain`", "Ratio")
     for (model, method), baseline in zip(STEPS, plain, strict=True):
-        compare(f"`{model}`, `{method}`", step_seconds(model, method, plain=False), baseline)
+        compare(f"`{model}`, `{method}`", timed(model, method, plain=False), baseline)
 
 
 def time_prediction(run, data, scratch):
@@ -125,19 +77,6 @@ def time_prediction(run, data, scratch):
         compare(f"The ONNX file; the peer's gives {name}", ours, theirs)
 
 
-def whole_command(*words):
-    """Seconds and peak MiB of a command, from a fresh process to its exit."""
-    measure = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
-    )
-    command = [sys.executable, "-c", measure, sys.executable, "-m", "segshift", *map(str, words)]
-    began = time.perf_counter()
-    peak = float(subprocess.run(command, check=True, capture_output=True).stdout)
-    return time.perf_counter() - began, peak
-
-
 def time_commands(run, folders, scratch):
     out = scratch / "out"
     commands = {
@@ -152,9 +91,9 @@ def time_commands(run, folders, scratch):
         for data in folders:
             for leftover in (out, scratch / "cache"):
                 shutil.rmtree(leftover, ignore_errors=True)
-            figures.append("{:.1f} s, {:.0f} MiB".format(*whole_command(*words(data))))
+            figures.append(str(process_cost("-m", "segshift", *words(data))))
         row(f"`{name}`", *figures)
-    row("`--help`", "{:.2f} s, {:.0f} MiB".format(*whole_command("--help")), "")
+    row("`--help`", str(process_cost("-m", "segshift", "--help")), "")
 
 
 def main():
@@ -163,7 +102,7 @@ def main():
         scratch = Path(name)
         os.environ["SEGSHIFT_CACHE"] = str(scratch / "cache")
         usual, large = (draw_folder(scratch / str(count), count) for count in (USUAL, LARGE))
-        time_steps(usual, scratch)
+        time_steps(usual)
         run = scratch / "run"
         segshift.train(usual, out=run, weights="none", steps=60)
         segshift.export(run, run / "model.onnx")
