@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from segshift.core.errors import InputError, suggestion
 
@@ -27,6 +27,14 @@ class Settings(BaseModel):
                 raise ValueError(f"unknown setting '{name}'.{hint}")
         # In YAML, a heading with nothing under it is null.
         return {n: v for n, v in given.items() if v is not None or not _nests(known[n].annotation)}
+
+
+def added(default: Any, **limits: Any) -> Any:
+    """The field of a setting that came after the first release; `default` is how things were.
+
+    At its default it is left out of every dump, so what earlier runs stored still matches.
+    """
+    return Field(default=default, exclude_if=lambda value: value == default, **limits)
 
 
 def _nests(annotation: Any) -> bool:

@@ -13,6 +13,7 @@ from segshift.pipeline.job import Job
 from segshift.pipeline.recipe import BASELINE, STUDENT, StageSettings
 from segshift.pipeline.rounds import learn
 from segshift.pipeline.stages import (
+    FUSION,
     PseudoLabels,
     fuse_stage,
     new_model,
@@ -26,7 +27,6 @@ from segshift.reporting.report import write_report
 from segshift.reporting.summary import FusionSummary, ModelSummary, Summary
 from segshift.training.assembly import seeded
 
-_FUSION = "fusion"
 _SLIGHT_WEIGHT = 0.02
 
 
@@ -82,8 +82,8 @@ def _teach(job: Job) -> PseudoLabels:
                 appraise(job, name, stages[name], settings, job.recipe.speed.plain)
             )
         job.save()
-    fusion, labels = fuse_stage(job, _FUSION, stages, job.recipe.fusion)
-    folder = job.run.folder(_FUSION).relative_to(job.run.root).as_posix()
+    fusion, labels = fuse_stage(job, FUSION, stages, job.recipe.fusion)
+    folder = job.run.folder(FUSION).relative_to(job.run.root).as_posix()
     summary.fusion = FusionSummary(folder=folder, **fusion.model_dump())
     summary.used_target_labels |= fusion.used_labels
     for teacher in summary.teachers:

@@ -22,7 +22,7 @@ from segshift.models.storage import model_file
 from segshift.pipeline.recipe import BASELINE, Recipe
 from segshift.pipeline.request import Request, resolve
 from segshift.pipeline.run_folder import RUN_FILE, RunFolder
-from segshift.pipeline.sizing import hold_out, size_to_data
+from segshift.pipeline.sizing import hold_out, hold_out_target, size_to_data
 from segshift.pipeline.translated import with_images
 from segshift.pseudolabels.fusion import FUSION_FILE, Fusion
 from segshift.reporting.summary import SUMMARY_FILE, Inputs, Summary, read_result
@@ -50,6 +50,10 @@ class Job:
 
     source: LabelledFolder | None = None
     target: ImageFolder | None
+    """The target images that training and choosing may see."""
+    unseen: ImageFolder | None = None
+    """The others, for the verdict."""
+    whole_target: ImageFolder | None
     test: LabelledFolder | None = None
     """For the scorer alone."""
     given_labels: LabelledFolder | None = None
@@ -91,6 +95,12 @@ class Job:
             inputs["target folder"] = self.target.stamp
         if self.given_labels:
             inputs["labels folder"] = self.given_labels.stamp
+        self.whole_target = self.target
+        if self.target and asked.holdout_target:
+            labelled = [self.source.folder] if self.source else []
+            self.target, self.unseen = hold_out_target(self.target, labelled)
+        if self.given_labels:
+            self.given_labels = self.for_training(self.given_labels)
         if asked.fusion.ious:
             inputs["source of IoUs"] = _tree_stamp(Path(asked.fusion.ious))
 
@@ -138,6 +148,12 @@ class Job:
                 read=recipe.read,
                 bands=self.target.pixels.bands,
             )
+
+    def for_training(self, labels: LabelledFolder) -> LabelledFolder:
+        """Pseudo-labelled target images, without the unseen ones."""
+        unseen = {image.name for image in self.unseen.images} if self.unseen else set()
+        images = enumerate(labels.folder.images)
+        return labels.subset(index for index, image in images if image.name not in unseen)
 
     @property
     def recipe(self) -> Recipe:

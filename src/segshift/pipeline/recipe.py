@@ -14,7 +14,7 @@ from pydantic import (
 
 from segshift.core.errors import look_up
 from segshift.core.limits import MAX_TILE
-from segshift.core.settings import ReadSettings, Settings, merged
+from segshift.core.settings import ReadSettings, Settings, added, merged
 from segshift.methods.base import Method, MethodConfig, Rounds
 from segshift.methods.catalogue import METHODS
 from segshift.models.card import NetworkSettings
@@ -125,6 +125,9 @@ class Recipe(Settings):
     ground resolution where both are georeferenced."""
     holdout: bool = True
     """Keep a tenth of the source, 16 images at most, out of training, to score models on."""
+    holdout_target: bool = added(False)
+    """Keep a tenth of the target, 2 to 16 images, out of training, for the verdict. A target of
+    under 10 images is used whole."""
     read: ReadSettings = ReadSettings()
     translation: TranslationSettings = TranslationSettings()
     teachers: dict[str, StageSettings] = Field(default_factory=dict)

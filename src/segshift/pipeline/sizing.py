@@ -4,6 +4,8 @@ import math
 import os
 import statistics
 import zlib
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.pipeline.recipe import Recipe, StageSettings
 from segshift.pseudolabels.ranking import PROBE_IMAGES, SourceEvidence
 
+_FEWEST_UNSEEN, _MOST_UNSEEN = 2, 16
 _AMPLE_SIDE = 1000
 _SMALLEST_SOURCE_SCALE = 0.25
 _LARGEST_VIEW_RATIO = 6
@@ -95,9 +98,8 @@ def hold_out(source: LabelledFolder, enabled: bool = True) -> tuple[LabelledFold
     has_class = source.class_pixels > 0
     spare = has_class.sum(0) // 3
     held: list[int] = []
-    names = [image.name for image in source.folder.images]
     wanted = min(len(source) // 10, PROBE_IMAGES) if enabled else 0
-    for index in sorted(range(len(source)), key=lambda i: zlib.crc32(os.fsencode(names[i]))):
+    for index in _shuffled(source.folder):
         if len(held) < wanted and (spare >= has_class[index]).all():
             spare = spare - has_class[index]
             held.append(index)
@@ -105,3 +107,20 @@ def hold_out(source: LabelledFolder, enabled: bool = True) -> tuple[LabelledFold
     shares = dict(zip(source.classes, (pixels / max(pixels.sum(), 1)).tolist(), strict=True))
     evidence = SourceEvidence(shares, source.subset(sorted(held)) if held else None)
     return source.subset(np.setdiff1d(np.arange(len(source)), held).tolist()), evidence
+
+
+def hold_out_target(
+    target: ImageFolder, trained_on: Iterable[ImageFolder] = ()
+) -> tuple[ImageFolder, ImageFolder | None]:
+    """The images to train on, and the unseen rest. One that has a copy anywhere would be seen."""
+    copies = Counter(mark for folder in (target, *trained_on) for mark in folder.fingerprints)
+    single = [index for index in _shuffled(target) if copies[target.fingerprints[index]] == 1]
+    held = sorted(single[: min(max(len(target) // 10, _FEWEST_UNSEEN), _MOST_UNSEEN)])
+    if len(target) < 10 or len(held) < _FEWEST_UNSEEN:
+        return target, None
+    return target.subset(np.setdiff1d(np.arange(len(target)), held).tolist()), target.subset(held)
+
+
+def _shuffled(folder: ImageFolder) -> list[int]:
+    """The images' indices, in an order that follows their names alone."""
+    return sorted(range(len(folder)), key=lambda i: zlib.crc32(os.fsencode(folder.images[i].name)))

@@ -30,6 +30,7 @@ from segshift.training.checkpoints import remove_checkpoints
 from segshift.training.step import Step
 from segshift.training.trainer import train
 
+FUSION = "fusion"
 PERCEPTUAL = "translation.perceptual"
 """The stage that trains CycleGAN's fixed network."""
 
@@ -179,7 +180,11 @@ def fuse_stage(
     With `portion`, each teacher's probabilities are first balanced by CBST's rule.
     """
     assert job.target
-    target = job.target.subset(spread(range(len(job.target)), settings.images or len(job.target)))
+    assert job.whole_target
+    # The run's own fusion covers the unseen images too, so that `distill` can take its folder.
+    target = job.whole_target if name == FUSION else job.target
+    if settings.images and settings.images < len(target):
+        target = job.target.subset(spread(range(len(job.target)), settings.images))
 
     def work(folder: Path) -> None:
         teachers: Sequence[ModelTeacher] = [
@@ -203,5 +208,5 @@ def fuse_stage(
         ],
     }
     key, folder = job.run.stage(name, depends_on, work), job.run.folder(name)
-    labels = PseudoLabels(open_written_labels(folder, target, job.classes), key)
+    labels = PseudoLabels(job.for_training(open_written_labels(folder, target, job.classes)), key)
     return read_result(folder / FUSION_FILE, Fusion), labels

@@ -1,6 +1,7 @@
 # DINOv2 teachers label the target, and a small student learns from them.
 # Self-training gains on some pairs and loses on others, so it goes on from a teacher that has not
 # had any, and the label-free score weighs the two.
+holdout_target: true
 teachers:
   source:
     method: source-only

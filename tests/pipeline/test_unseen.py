@@ -1,0 +1,50 @@
+"""Target images that are held out for the verdict."""
+
+import shutil
+from unittest import mock
+
+import pytest
+
+import segshift
+from segshift.data.domains import open_target
+from segshift.pipeline.sizing import hold_out_target
+from segshift.training.bank import Bank
+from tests import toys
+
+HELD_OUT = {"holdout_target": True}
+
+
+def names(folder):
+    return {image.name for image in folder.images} if folder else set()
+
+
+@pytest.mark.parametrize(("count", "held"), [(9, 0), (10, 2), (39, 3), (180, 16)])
+def test_a_tenth_is_held_out_by_name(tmp_path, count, held):
+    target = open_target(toys.folder(tmp_path, [(16, 16)] * count, masks=False))
+    seen, unseen = map(names, hold_out_target(target))
+    assert (len(seen), len(unseen)) == (count - held, held)
+    assert seen | unseen == names(target)
+    assert names(hold_out_target(target.subset(reversed(range(count))))[1]) == unseen
+
+
+def test_an_image_with_a_copy_in_training_is_not_held_out(tmp_path):
+    target = open_target(toys.folder(tmp_path, [(16, 16)] * 10, masks=False))
+    unseen = hold_out_target(target)[1]
+    assert not names(hold_out_target(target, [unseen])[1]) & names(unseen)
+    assert hold_out_target(target, [target]) == (target, None)
+    shutil.copy(unseen.images[0].path, tmp_path / "images/copy.png")
+    assert not names(hold_out_target(open_target(tmp_path))[1]) & {"copy", unseen.images[0].name}
+
+
+@pytest.mark.parametrize("method", ["dacs", "cbst"])
+def test_unseen_images_are_labelled_and_reach_no_batch(tmp_path, method):
+    data, run = toys.domains(tmp_path / "data", targets=10), tmp_path / "run"
+    seen = hold_out_target(open_target(data.target))[0]
+    settings = HELD_OUT | {"teachers.dacs.method": method, "augment.match_histogram": 0.5}
+    with mock.patch.object(Bank, "piece", autospec=True, side_effect=Bank.piece) as piece:
+        toys.adapt(*data[:2], out=run, set=settings, steps=20)
+        options = {"model": "toy", "steps": 20, "crop": 32, "device": "cpu", "set": HELD_OUT}
+        segshift.distill(run / "stages/fusion", data.target, out=tmp_path / "again", **options)
+    cut = {call.args[0].folder.images[call.args[1]].path for call in piece.call_args_list}
+    assert cut & set(data.target.glob("images/*")) == {image.path for image in seen.images}
+    assert len(list(run.glob("stages/fusion/*.png"))) == 10
