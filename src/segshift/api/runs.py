@@ -56,14 +56,16 @@ def adapt(
     test: PathLike | None = None,
     *,
     out: PathLike,
+    target_labelled: PathLike | None = None,
     recipe: str | Path = "default",
     **options: Unpack[TrainingOptions],
 ) -> Summary:
     """Train a small model for `target`, beside a baseline, with an ONNX file and a report.
 
-    `test` is scored and steers nothing. `recipe` is a packaged recipe's name, or a file.
+    `test` is scored and steers nothing. `target_labelled` holds a few labelled target images to
+    train on too. `recipe` is a packaged recipe's name, or a file.
     """
-    folders = _folders(source, target, test, None, options)
+    folders = _folders(source, target, test, None, target_labelled, options)
     request = _request(read_request(recipe), options)
     return run_adapt(Job("adapt", folders, as_path(out), request, *_execution(options)))
 
@@ -75,12 +77,13 @@ def train(
     test: PathLike | None = None,
     *,
     out: PathLike,
+    target_labelled: PathLike | None = None,
     method: str = "source-only",
     model: str = "small",
     **options: Unpack[TrainingOptions],
 ) -> Summary:
     """Train one network by one method. It is the summary's `student`."""
-    folders = _folders(source, target, test, None, options)
+    folders = _folders(source, target, test, None, target_labelled, options)
     request = _request(with_settings({}, {"method": method, "model": model}), options)
     return run_single(Job("train", folders, as_path(out), request, *_execution(options)))
 
@@ -93,11 +96,12 @@ def distill(
     test: PathLike | None = None,
     *,
     out: PathLike,
+    target_labelled: PathLike | None = None,
     model: str = "small",
     **options: Unpack[TrainingOptions],
 ) -> Summary:
     """Train the default recipe's student on labels that `fuse` wrote, and on `source` if given."""
-    folders = _folders(source, target, test, labels, options)
+    folders = _folders(source, target, test, labels, target_labelled, options)
     settings: dict[str, Any] = {"model": model}
     if not folders.sources:
         settings |= {"options.source_weight": 0, "options.paste": 0}
@@ -112,6 +116,7 @@ def sweep(
     test: PathLike | None = None,
     *,
     out: PathLike,
+    target_labelled: PathLike | None = None,
     vary: Assignments | None = None,
     seeds: int = 1,
     recipe: str | Path = "default",
@@ -122,7 +127,7 @@ def sweep(
     Each runs with `seeds` seeds, and a stage that several share is trained once.
     """
     require_alone("sweep")
-    folders = _folders(source, target, test, None, options)
+    folders = _folders(source, target, test, None, target_labelled, options)
     request, varied = _request(read_request(recipe), options), as_settings(vary, lists=True)
     return run_sweep(folders, as_path(out), request, varied, seeds, *_execution(options))
 
@@ -154,6 +159,7 @@ def _folders(
     target: PathLike | None,
     test: PathLike | None,
     labels: PathLike | None,
+    target_labelled: PathLike | None,
     options: TrainingOptions,
 ) -> Folders:
     return Folders(
@@ -163,6 +169,7 @@ def _folders(
         optional_path(labels),
         options.get("classes"),
         options.get("test_classes"),
+        optional_path(target_labelled),
     )
 
 

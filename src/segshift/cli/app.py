@@ -52,6 +52,9 @@ Sources = Annotated[list[str], _SOURCE]
 OptionalSources = Annotated[list[str] | None, _SOURCE]
 Target = Annotated[str, _TARGET]
 OptionalTarget = Annotated[str | None, _TARGET]
+TargetLabelled = Annotated[
+    str | None, option("DIR", "A few labelled target images, to train on too.")
+]
 Test = Annotated[str, _TEST]
 OptionalTest = Annotated[str | None, _TEST]
 Classes = Annotated[str | None, option("FILE|PRESET", "The source's classes, if not classes.yaml.")]

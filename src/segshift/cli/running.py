@@ -11,6 +11,7 @@ from segshift.cli.app import (
     OptionalTest,
     Sources,
     Target,
+    TargetLabelled,
     app,
     option,
     show,
@@ -37,13 +38,15 @@ def adapt(
     target: Target,
     out: Out,
     test: OptionalTest = None,
+    target_labelled: TargetLabelled = None,
     recipe: Recipe = "default",
     *,
     json: bool,
     **options: Any,
 ) -> None:
     """Train a small model for the target, with an ONNX file and a report."""
-    summary = segshift.adapt(source, target, test, out=out, recipe=recipe, **options)
+    options |= {"target_labelled": target_labelled, "recipe": recipe}
+    summary = segshift.adapt(source, target, test, out=out, **options)
     show(summary, json, lambda: wording.run(summary, out))
 
 
@@ -54,6 +57,7 @@ def train(
     out: Out,
     target: OptionalTarget = None,
     test: OptionalTest = None,
+    target_labelled: TargetLabelled = None,
     method: Annotated[str, option("NAME", "source-only, uacr, dacs, …")] = "source-only",
     model: Network = "small",
     *,
@@ -61,7 +65,8 @@ def train(
     **options: Any,
 ) -> None:
     """Train one network by one method."""
-    summary = segshift.train(source, target, test, out=out, method=method, model=model, **options)
+    options |= {"target_labelled": target_labelled, "method": method, "model": model}
+    summary = segshift.train(source, target, test, out=out, **options)
     show(summary, json, lambda: wording.run(summary, out))
 
 
@@ -73,13 +78,15 @@ def distill(
     out: Out,
     source: OptionalSources = None,
     test: OptionalTest = None,
+    target_labelled: TargetLabelled = None,
     model: Network = "small",
     *,
     json: bool,
     **options: Any,
 ) -> None:
     """Train a student on fused labels."""
-    summary = segshift.distill(labels, target, source, test, out=out, model=model, **options)
+    options |= {"target_labelled": target_labelled, "model": model}
+    summary = segshift.distill(labels, target, source, test, out=out, **options)
     show(summary, json, lambda: wording.run(summary, out))
 
 
@@ -94,6 +101,7 @@ def sweep(
     ] = None,
     seeds: Annotated[int, option("N", "Seeds for each combination.")] = 1,
     test: OptionalTest = None,
+    target_labelled: TargetLabelled = None,
     recipe: Recipe = "default",
     *,
     json: bool,
@@ -102,6 +110,6 @@ def sweep(
     """Adapt with each combination of settings, and tabulate the scores."""
     from segshift.reporting.sweep import sweep_table
 
-    options |= {"vary": vary, "seeds": seeds, "recipe": recipe}
+    options |= {"target_labelled": target_labelled, "vary": vary, "seeds": seeds, "recipe": recipe}
     result = segshift.sweep(source, target, test, out=out, **options)
     show(result, json, lambda: f"{sweep_table(result)}\nReport: {Path(out) / 'report.html'}")

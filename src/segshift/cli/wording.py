@@ -48,6 +48,8 @@ def run(summary: "Summary", out: str) -> str:
     columns = 4 if summary.inputs.test else 3
     header = ("", "parameters", "label-free score", "test mIoU")
     lines = [table(header[:columns], (row[:columns] for row in rows)), ""]
+    if summary.used_target_labels:
+        lines += ["This run also trained on labelled target images.", ""]
     if summary.verdict:
         lines += [" ".join([_VERDICTS[summary.verdict], *summary.grounds]), ""]
         lines += [f"Model:  {Path(out) / 'model.onnx'}", f"Report: {Path(out) / 'report.html'}"]

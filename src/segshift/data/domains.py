@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segshift.core.classes import NONZERO, ClassTable, name_key, numbered_names
+from segshift.core.classes import CLASSES_FILE, NONZERO, ClassTable, name_key, numbered_names
 from segshift.core.errors import InputError
 from segshift.core.progress import say
 from segshift.core.settings import ReadSettings
@@ -17,7 +17,13 @@ from segshift.data.decoding import read_pages
 from segshift.data.discovery import match_masks
 from segshift.data.findings import Findings, listed
 from segshift.data.folders import ImageFolder, LabelledFolder, Labels
-from segshift.data.joining import INFERRED, inspect_domains, read_test, table_to_join
+from segshift.data.joining import (
+    INFERRED,
+    inspect_domains,
+    read_test,
+    require_same_type,
+    table_to_join,
+)
 from segshift.data.labelling import Reading, read_masks
 from segshift.data.listing import list_pictures, require_folder
 from segshift.data.masks import MaskFile
@@ -89,6 +95,35 @@ def open_test(
     findings.raise_problems()
     _conclude(findings, [reading])
     return _labelled([reading], classes or reading.table.names)
+
+
+def open_target_labelled(
+    path: Path,
+    like: LabelledFolder,
+    target: ImageFolder,
+    test: LabelledFolder | None,
+    read: ReadSettings = _AS_STORED,
+) -> LabelledFolder:
+    """Labelled images to train on, in the classes of `like` and the pixel format of `target`."""
+    assert like.table
+    findings = Findings()
+    scan = _scan(path, "source", read, target.pixels.bands, findings)
+    require_same_type(scan, target, findings)
+    with findings.noting(scan.root):
+        table, origin = table_to_join(scan, None, like.classes, like.table, findings)
+        reading = read_masks(scan, table, origin, like.classes, findings)
+    findings.raise_problems()
+    labelled = _labelled([reading], like.classes)
+    if not labelled.class_pixels.any():
+        raise InputError(f"The masks in {path} give no pixel a class. Check its {CLASSES_FILE}.")
+    if test and (shared := labelled.folder.also_in(test.folder)):
+        raise InputError(
+            f"{len(shared)} of the images in --target-labelled, such as {shared[0].path}, are in "
+            f"--test too ({test.folder.root}), so training on them would flatter the scores. "
+            "Keep each image in only one of the two."
+        )
+    _conclude(findings, [reading])
+    return replace(labelled, folder=replace(labelled.folder, pixels=target.pixels))
 
 
 def open_written_labels(
@@ -185,6 +220,7 @@ def _labelled(readings: list[Reading], classes: Sequence[str]) -> LabelledFolder
         _first_values(table, classes),
         table.spelt(table.ignore)[0] if table.ignore and table.ignore[0] != NONZERO else None,
         class_subsets(classes),
+        table,
     )
 
 

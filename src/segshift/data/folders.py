@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from segshift.core.classes import ClassTable
 from segshift.core.files import content_digest, digest
 from segshift.core.limits import IGNORE
 from segshift.core.pixels import PixelFormat
@@ -34,6 +35,11 @@ class ImageFolder:
         """Changes with the images' names and content, and not when the folder is moved."""
         how = [(i.name, i.height, i.width, i.pixel_size, i.windowed) for i in self.images]
         return digest([self.fingerprints, how, self.pixels.model_dump()])
+
+    def also_in(self, other: Self) -> list[ImageFile]:
+        """The images whose pixels `other` holds too, under any name."""
+        theirs, marked = set(other.fingerprints), zip(self.images, self.fingerprints, strict=True)
+        return [image for image, mark in marked if mark in theirs]
 
     def subset(self, indices: Iterable[int]) -> Self:
         chosen = list(indices)
@@ -65,6 +71,8 @@ class LabelledFolder:
     source_ignore: int | str | None = None
     class_subsets: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Sets of classes that a benchmark's scores are also averaged over."""
+    table: ClassTable | None = None
+    """What the masks' values mean. A folder with no table of its own may borrow it."""
 
     def __len__(self) -> int:
         return len(self.folder)
@@ -96,3 +104,12 @@ class LabelledFolder:
             class_pixels=self.class_pixels[chosen],
             labels=[self.labels[index] for index in chosen],
         )
+
+    def corrected_by(self, truth: Self) -> Self:
+        """With the labels of `truth` for the images that it holds too, under any name."""
+        places = {mark: place for place, mark in enumerate(truth.folder.fingerprints)}
+        labels, class_pixels = list(self.labels), self.class_pixels.copy()
+        for index, mark in enumerate(self.folder.fingerprints):
+            if (place := places.get(mark)) is not None:
+                labels[index], class_pixels[index] = truth.labels[place], truth.class_pixels[place]
+        return replace(self, labels=labels, class_pixels=class_pixels)

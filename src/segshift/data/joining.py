@@ -16,6 +16,7 @@ from segshift.data.class_tables import (
     stated_table,
 )
 from segshift.data.findings import Findings
+from segshift.data.folders import ImageFolder
 from segshift.data.labelling import Reading, note_absent, read_masks
 from segshift.data.scans import Scan, in_bands, scan_folder, shared_bands
 
@@ -54,9 +55,9 @@ def inspect_domains(
         target_scan = target_scan and _with_source_bands(target_scan, bands, findings)
         test_scan = test_scan and _with_source_bands(test_scan, bands, findings)
         for scan in scans[1:]:
-            _require_same_type(scan, scans[0], findings)
+            require_same_type(scan, scans[0], findings)
         if test_scan:
-            _require_same_type(test_scan, target_scan or scans[0], findings)
+            require_same_type(test_scan, target_scan or scans[0], findings)
 
     names, readings = _read_sources(scans, classes, findings)
     test_reading = None
@@ -87,7 +88,7 @@ def _with_source_bands(scan: Scan, bands: int, findings: Findings) -> Scan:
     return scan
 
 
-def _require_same_type(scan: Scan, like: Scan, findings: Findings) -> None:
+def require_same_type(scan: Scan, like: Scan | ImageFolder, findings: Findings) -> None:
     found, wanted = scan.images[0].dtype, like.images[0].dtype
     if found != wanted:
         findings.problem(
@@ -191,7 +192,7 @@ def table_to_join(
         findings.warn(
             scan.root,
             f"The model has no class for {', '.join(extra)}: those pixels of {scan.root} are "
-            "left out of the scores.",
+            "left out.",
         )
     return table, origin
 

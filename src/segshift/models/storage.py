@@ -18,6 +18,8 @@ from segshift.models.segmenter import Segmenter
 from segshift.models.zoo import build_network
 
 MODEL_FILE = "model.safetensors"
+RUN_FILE = "run.json"
+"""Marks a run folder, which has no model until it ends."""
 
 # A single entry, because safetensors writes several in a different order each time.
 _METADATA_KEY = "segshift"
@@ -25,7 +27,7 @@ _METADATA_KEY = "segshift"
 
 def holds_no_model(path: Path) -> bool:
     """Whether this is a folder of something else, such as masks or probabilities."""
-    return path.is_dir() and not any((path / name).exists() for name in (MODEL_FILE, "run.json"))
+    return path.is_dir() and not any((path / name).exists() for name in (MODEL_FILE, RUN_FILE))
 
 
 def model_file(path: str | Path) -> Path:

@@ -16,12 +16,18 @@ from segshift.core.errors import InputError
 from segshift.core.files import content_digest, digest, write_json
 from segshift.core.outputs import locked, require_own_folder
 from segshift.core.progress import say
-from segshift.data.domains import open_domains, open_target, open_test, open_written_labels
+from segshift.data.domains import (
+    open_domains,
+    open_target,
+    open_target_labelled,
+    open_test,
+    open_written_labels,
+)
 from segshift.data.folders import ImageFolder, LabelledFolder
-from segshift.models.storage import model_file
+from segshift.models.storage import RUN_FILE, model_file
 from segshift.pipeline.recipe import BASELINE, Recipe
 from segshift.pipeline.request import Request, resolve
-from segshift.pipeline.run_folder import RUN_FILE, RunFolder
+from segshift.pipeline.run_folder import RunFolder
 from segshift.pipeline.sizing import hold_out, hold_out_target, size_to_data
 from segshift.pipeline.translated import with_images
 from segshift.pseudolabels.fusion import FUSION_FILE, Fusion
@@ -43,6 +49,11 @@ class Folders:
     labels: Path | None = None
     classes: str | Path | None = None
     test_classes: str | Path | None = None
+    target_labelled: Path | None = None
+
+    @property
+    def paths(self) -> list[Path | None]:
+        return [*self.sources, self.target, self.target_labelled, self.test, self.labels]
 
 
 class Job:
@@ -54,6 +65,8 @@ class Job:
     unseen: ImageFolder | None = None
     """The others, for the verdict."""
     whole_target: ImageFolder | None
+    target_labelled: LabelledFolder | None = None
+    """For every stage but the baseline."""
     test: LabelledFolder | None = None
     """For the scorer alone."""
     given_labels: LabelledFolder | None = None
@@ -72,12 +85,15 @@ class Job:
     ) -> None:
         self._began = time.monotonic()
         asked, self.device = resolve(request), choose_device(device)
-        require_own_folder(
-            out,
-            [RUN_FILE, DEMO_MARK],
-            [*folders.sources, folders.target, folders.test, folders.labels],
-        )
+        require_own_folder(out, [RUN_FILE, DEMO_MARK], folders.paths)
         self._open(folders, asked)
+        if folders.target_labelled:
+            like = self.source or self.given_labels
+            assert like
+            assert self.target
+            self.target_labelled = open_target_labelled(
+                folders.target_labelled, like, self.target, self.test, asked.read
+            )
         self.evidence = None
         inputs = {f"file {path}": content_digest(path) for path in _files_named(asked)}
         if self.source:
@@ -95,9 +111,11 @@ class Job:
             inputs["target folder"] = self.target.stamp
         if self.given_labels:
             inputs["labels folder"] = self.given_labels.stamp
+        if self.target_labelled:
+            inputs["target-labelled folder"] = self.target_labelled.stamp
         self.whole_target = self.target
         if self.target and asked.holdout_target:
-            labelled = [self.source.folder] if self.source else []
+            labelled = [given.folder for given in (self.source, self.target_labelled) if given]
             self.target, self.unseen = hold_out_target(self.target, labelled)
         if self.given_labels:
             self.given_labels = self.for_training(self.given_labels)
@@ -107,7 +125,7 @@ class Job:
         self.run = RunFolder(out, command, request, inputs, update, donors)
         fusion = _fusion_of(folders.labels)
         source_images = self.source.folder if self.source else None
-        self.run.decide(size_to_data(asked, source_images, self.target, self.device, fusion.scale))
+        self.run.size(size_to_data(asked, source_images, self.target, self.device, fusion.scale))
         self._spent_before = self.run.record.seconds
         sources = [path.resolve() for path in folders.sources]
         self.summary = Summary(
@@ -117,6 +135,7 @@ class Job:
             source_shares=self.evidence.shares if self.evidence else {},
             scale=self.recipe.scale or 1.0,
             used_target_labels=fusion.used_labels
+            or self.target_labelled is not None
             or (folders.target is not None and folders.target.resolve() in sources),
             environment=_environment(self.device),
         )
@@ -125,7 +144,7 @@ class Job:
         if folders.sources:
             self.source, self.target, self.test = open_domains(
                 folders.sources,
-                folders.target,
+                folders.target or folders.target_labelled,
                 folders.test,
                 classes=folders.classes,
                 test_classes=folders.test_classes,
@@ -150,7 +169,9 @@ class Job:
             )
 
     def for_training(self, labels: LabelledFolder) -> LabelledFolder:
-        """Pseudo-labelled target images, without the unseen ones."""
+        """Pseudo-labelled target images without the unseen ones; true labels take precedence."""
+        if self.target_labelled:
+            labels = labels.corrected_by(self.target_labelled)
         unseen = {image.name for image in self.unseen.images} if self.unseen else set()
         images = enumerate(labels.folder.images)
         return labels.subset(index for index, image in images if image.name not in unseen)
@@ -171,6 +192,8 @@ class Job:
             self.save()
             if self.target and self.recipe.scale != 1:
                 say(f"Resizing the target by {self.recipe.scale:g}; --set scale=… changes that.")
+            if few := self.target_labelled:
+                say(f"Training on the labelled target images in {few.folder.root} too.")
             yield
             self.summary.finished = True
             self.save()
@@ -224,6 +247,7 @@ def _absolute(folders: Folders) -> Inputs:
     return Inputs(
         sources=[str(path.resolve()) for path in folders.sources],
         target=text(folders.target),
+        target_labelled=text(folders.target_labelled),
         test=text(folders.test),
         classes=text(folders.classes),
         test_classes=text(folders.test_classes),

@@ -79,13 +79,18 @@ def with_length(request: Request, steps: int | None, budget: str | None) -> Requ
 
 def resolve(request: Request, decisions: Mapping[str, Any] | None = None) -> Recipe:
     """The recipe, with `decisions` (dotted keys) filling what the request leaves open."""
+    return parse_settings(Recipe, filled(request, decisions or {}), "Settings")
+
+
+def filled(request: Request, decisions: Mapping[str, Any]) -> Request:
+    """All that was chosen or decided."""
     chosen, stages = flattened(request), stage_keys(request)
     open_keys = {
         key: value
-        for key, value in (decisions or {}).items()
+        for key, value in decisions.items()
         if chosen.get(key) is None and (section(key) in stages or not key.startswith("teachers."))
     }
-    return parse_settings(Recipe, merged(request, nested(open_keys)), "Settings")
+    return merged(request, nested(open_keys))
 
 
 def stage_keys(request: Request) -> list[str]:

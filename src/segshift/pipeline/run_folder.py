@@ -10,13 +10,13 @@ from pydantic import BaseModel
 
 from segshift.core.errors import InputError
 from segshift.core.files import copy_file, digest, write_json
-from segshift.core.settings import flattened
+from segshift.core.settings import flattened, merged
 from segshift.core.yaml_files import write_yaml
+from segshift.models.storage import RUN_FILE
 from segshift.pipeline.recipe import Recipe
-from segshift.pipeline.request import Request, resolve, section
+from segshift.pipeline.request import Request, filled, resolve, section
 from segshift.reporting.summary import RUN_FORMAT, read_result
 
-RUN_FILE = "run.json"
 _STAGE_FILE = ".stage.json"
 _MOST_NAMED = 4
 
@@ -53,6 +53,8 @@ class RunFolder:
         """
         self.root, self.request, self.donors = root, request, donors
         self.record = Record(command=command, inputs=inputs)
+        self._reopened: set[str] | None = None
+        """Where the run goes on, the sections that may be sized afresh."""
         self._found = _read_object(root / RUN_FILE)
         if (root / RUN_FILE).exists():
             self._go_on_from(read_result(root / RUN_FILE, Record), update)
@@ -68,7 +70,8 @@ class RunFolder:
         if (settings or files) and not update:
             differences = [f"the {key} changed" for key in files]
             differences += [
-                f"{k} was {old.settings.get(k)} and is now {new.get(k)}" for k in settings
+                f"{key} was {old.settings.get(key, 'unset')} and is now {new.get(key, 'unset')}"
+                for key in settings
             ]
             more = f", and {len(differences) - _MOST_NAMED} more" * (len(differences) > _MOST_NAMED)
             raise InputError(
@@ -79,6 +82,7 @@ class RunFolder:
         if not files and not changed & {"budget", "teacher_share", "scale", "source_scale"}:
             kept = {k: v for k, v in old.decisions.items() if section(k) not in changed}
             self.record.decisions = kept
+            self._reopened = changed and changed | {"fusion"}  # which follows from the teachers
             self.record.seconds = 0.0 if changed else old.seconds
 
     def require_untouched(self) -> None:
@@ -94,10 +98,24 @@ class RunFolder:
         self.record.decisions = decisions | self.record.decisions
         self.recipe = resolve(self.request, self.record.decisions)
 
+    def size(self, decisions: dict[str, Any]) -> None:
+        """Decide what a run decides as it starts.
+
+        One that goes on takes nothing more, although a later release may have more to decide.
+        """
+        if self._reopened is not None:
+            decisions = {k: v for k, v in decisions.items() if section(k) in self._reopened}
+        self.decide(decisions)
+
     def save(self) -> None:
         self.record.settings = _lasting_settings(self.recipe)
         write_json(self.root / RUN_FILE, self.record.model_dump())
-        write_yaml(self.root / "recipe.yaml", self.recipe.model_dump(mode="json"))
+        # A dump lacks the added settings that are at their defaults, which a replay could decide.
+        dump, chosen = (
+            self.recipe.model_dump(mode="json"),
+            filled(self.request, self.record.decisions),
+        )
+        write_yaml(self.root / "recipe.yaml", merged(merged(dump, chosen), dump))
 
     def folder(self, stage: str) -> Path:
         return self.root / "stages" / stage

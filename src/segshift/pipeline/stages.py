@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segshift.core.errors import InputError
-from segshift.core.files import content_digest
+from segshift.core.files import content_digest, write_json
 from segshift.core.progress import say
 from segshift.core.sampling import spread
 from segshift.data.domains import open_written_labels
@@ -84,12 +84,13 @@ def new_step(
     model: Model,
     labels: LabelledFolder | None,
     seed_offset: int = 0,
-    translated: bool = True,
+    adapted: bool = True,
 ) -> Step:
     recipe = job.recipe
     assert recipe.source_scale
-    source, beta = _source(job, settings, translated)
-    material = Material(source, job.target, labels, recipe.source_scale, model.card.scale, beta)
+    source, beta = _source(job, settings, adapted)
+    scales, few = (recipe.source_scale, model.card.scale), job.target_labelled if adapted else None
+    material = Material(source, job.target, labels, *scales, beta, few)
     method = settings.kind, settings.config
     return assemble(
         *method,
@@ -103,10 +104,10 @@ def new_step(
 
 
 def _source(
-    job: Job, settings: StageSettings, translated: bool
+    job: Job, settings: StageSettings, adapted: bool
 ) -> tuple[LabelledFolder | None, float]:
     """The source that a stage learns from, and FDA's β for it, or 0."""
-    if not (translated and settings.needs("source")):
+    if not (adapted and settings.needs("source")):
         return job.source, 0.0
     translation = job.recipe.translation
     return job.translated or job.source, translation.beta * (translation.method == "fda")
@@ -133,15 +134,15 @@ def train_stage(
 ) -> None:
     """Leave a trained model in the stage's folder. `watched` logs test scores along the way."""
     start = start or starting_point(job, settings)
-    translated = name not in (BASELINE, PERCEPTUAL)
-    source, beta = _source(job, settings, translated)
+    adapted = name not in (BASELINE, PERCEPTUAL)
+    source, beta = _source(job, settings, adapted)
 
     def work(folder: Path) -> None:
         say(f"Training {name}: {settings.model.name} by {settings.method}, {settings.steps} steps.")
         with seeded(job.recipe.seed, job.device):
             model = new_model(job, settings, start)
             step = new_step(
-                job, settings, model, labels.images if labels else None, seed_offset, translated
+                job, settings, model, labels.images if labels else None, seed_offset, adapted
             )
             train(step, job.recipe.speed, folder, name, _scorer(job, model) if watched else None)
         save_model(model, folder / MODEL_FILE)
@@ -157,6 +158,8 @@ def train_stage(
         "start": start and content_digest(start),
         "labels": labels and labels.key,
     }
+    if adapted and job.target_labelled:
+        depends_on["target labels"] = job.target_labelled.stamp
     job.run.stage(name, depends_on, work)
     remove_checkpoints(job.run.folder(name))
 
@@ -194,9 +197,13 @@ def fuse_stage(
             for teacher, stage in stages.items()
         ]
         panel = seat(teachers, job.classes, settings, lambda t: estimate_of(job, stages[t.name]))
-        fuse_folder(
-            panel, target, folder, settings, mask_encoding("index", job.classes), job.device
-        )
+        encoding = mask_encoding("index", job.classes)
+        fusion = fuse_folder(panel, target, folder, settings, encoding, job.device)
+        if job.target_labelled:
+            done = {image.name for image in target.also_in(job.target_labelled.folder)}
+            fusion.worth_labelling = [name for name in fusion.worth_labelling if name not in done]
+            fusion.used_labels = True
+            write_json(folder / FUSION_FILE, fusion.model_dump())
 
     depends_on = {
         "settings": settings.model_dump(mode="json", exclude={"teachers"}),

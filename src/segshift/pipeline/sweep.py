@@ -33,7 +33,7 @@ def run_sweep(
         raise InputError("A sweep needs at least one seed, and a list of values for each setting.")
     if "seed" in varied:
         raise InputError("Vary the seed with --seeds N.")
-    require_own_folder(out, [SWEEP_FILE], [*folders.sources, folders.target, folders.test])
+    require_own_folder(out, [SWEEP_FILE], folders.paths)
     if (out / SWEEP_FILE).exists():
         read_sweep(out)  # refuses another program's file, and a newer segshift's
     first_seed = resolve(request).seed

@@ -56,6 +56,7 @@ class Inputs(BaseModel):
 
     sources: list[str]
     target: str | None = None
+    target_labelled: str | None = None
     test: str | None = None
     classes: str | None = None
     test_classes: str | None = None

@@ -16,6 +16,7 @@ from segshift.training.bank import Bank
 from segshift.training.feed import Feed
 from segshift.training.settings import SpeedSettings, TrainSettings
 from segshift.training.step import RankPart, Step
+from segshift.training.target_labels import FeedWithTargetLabels
 
 _GIB = 2**30
 _CPU_CACHE_GIB = 0.25
@@ -33,6 +34,8 @@ class Material:
     target_scale: float = 1.0
     fda_beta: float = 0.0
     """Above 0, source crops take the target crops' low frequencies."""
+    target_labelled: LabelledFolder | None = None
+    """A few target images with true labels, which any method learns from."""
 
 
 @contextmanager
@@ -71,15 +74,19 @@ def assemble(
     def class_weights(labelled: LabelledFolder | None) -> torch.Tensor:
         if labelled is None:
             return torch.ones(network.num_classes)
-        pixels = torch.from_numpy(labelled.class_pixels.sum(0))
-        return frequency_weights(pixels, settings.class_weight_power)
+        pixels = labelled.class_pixels.sum(0)
+        if material.target_labelled:
+            pixels = pixels + material.target_labelled.class_pixels.sum(0)
+        return frequency_weights(torch.from_numpy(pixels), settings.class_weight_power)
 
     context = Context(settings.steps, class_weights(source), class_weights(pseudo_labelled))
     banks = bank(source, material.source_scale), bank(target, material.target_scale)
     # A rank that is left without a crop goes through the motions on one, with no weight.
     crops = len(own_part(range(settings.batch)))
     own = settings.model_copy(update={"batch": max(crops, 1)})
-    feed = Feed(*banks, own, seed + rank() * _SEEDS_PER_RANK, material.fda_beta)
+    feeding = *banks, own, seed + rank() * _SEEDS_PER_RANK, material.fda_beta
+    few = bank(material.target_labelled, material.target_scale)
+    feed = FeedWithTargetLabels(*feeding, few) if few else Feed(*feeding)
     step = Step(kind(config, network, context), feed, own, speed)
     twin = partial(assemble, kind, config, network, material, settings, speed, seed=seed)
     step.part = RankPart(crops / settings.batch, settings.batch, twin)
