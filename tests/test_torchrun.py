@@ -16,7 +16,7 @@ from segshift import InputError, cli
 from segshift.core.ranks import own_part, rank
 from segshift.methods.base import Batch
 from segshift.models.zoo import NETWORKS
-from segshift.pseudolabels import fusion
+from segshift.pseudolabels.drafts import Drafts
 from segshift.training.feed import Feed
 from segshift.training.step import Step
 from tests import toys
@@ -93,9 +93,10 @@ def working(root):
     toys.train(source, None, test, out=root / "learnt", **LEARNING)
     with mock.patch.object(toys, "recipe_file", return_value=root / "toy.yaml"):
         toys.adapt(source, target, test, out=root / "adapted")
-    with mock.patch.object(fusion, "_label", side_effect=fusion._label) as label:
+    with mock.patch.object(Drafts, "write", autospec=True, side_effect=Drafts.write) as label:
         segshift.fuse(root / "learnt", target, out=root / "fused", device="cpu")
-    (root / f"labelled-{rank()}").write_text(" ".join(c.args[0].name for c in label.call_args_list))
+    names = sorted(call.args[1].name for call in label.call_args_list)
+    (root / f"labelled-{rank()}").write_text(" ".join(names))
 
 
 def timed(root):

@@ -93,7 +93,7 @@ def test_written_masks_score_as_the_model_does(run, tmp_path, out, encoding):
 def test_batches_give_what_single_images_do(photos, out, monkeypatch):
     batches, label = [], Predictor.label
     predict(photos, out)
-    monkeypatch.setattr(stream, "_batch_size", lambda *_: 4)
+    monkeypatch.setattr(stream, "batch_size", lambda *_: 4)
     monkeypatch.setattr(
         Predictor,
         "label",

@@ -108,7 +108,7 @@ def test_deep_pixels_are_scaled_and_no_data_stays_no_data():
 def test_the_running_argmax_is_argmax(classes, align_corners):
     scores = torch.randn(2, classes, 5, 7, generator=torch.Generator().manual_seed(0))
     expected = enlarge(scores, (17, 23), align_corners).argmax(1)
-    assert torch.equal(best_classes(scores, (17, 23), align_corners).long(), expected)
+    assert torch.equal(best_classes(scores, (17, 23), align_corners)[0].long(), expected)
 
 
 def test_batch_norm_is_folded_away_with_timms_activations_kept():

@@ -11,7 +11,8 @@ from segshift import InputError, Model, NetworkSettings
 from segshift.core.pixels import PixelFormat
 from segshift.models.card import ModelCard
 from segshift.models.storage import save_model
-from segshift.pseudolabels import fusion
+from segshift.pseudolabels import polling
+from segshift.pseudolabels.polling import Poll
 from tests import toys
 from tests.inference.test_outside_models import outside
 from tests.inference.toys import Toy, read_image, save_image, scene, toy_model
@@ -127,28 +128,28 @@ def test_priority_needs_ious_from_somewhere(tmp_path, data):
 def test_an_interrupted_fuse_goes_on(tmp_path, data):
     teacher, broken = good(tmp_path), tmp_path / "broken"
     segshift.fuse(teacher, data.target, out=tmp_path / "whole")
-    crash = toys.failing_after(2, fusion._label)
-    with mock.patch.object(fusion, "_label", crash), pytest.raises(toys.CrashError):
+    crash = toys.failing_after(2, Poll.ask)
+    with mock.patch.object(Poll, "ask", crash), pytest.raises(toys.CrashError):
         segshift.fuse(teacher, data.target, out=broken)
     with pytest.raises(InputError):
         segshift.distill(broken, data.target, out=tmp_path / "run", model="toy", steps=1)
-    with mock.patch.object(fusion, "_label", side_effect=fusion._label) as label:
+    with mock.patch.object(Poll, "ask", autospec=True, side_effect=Poll.ask) as ask:
         segshift.fuse(teacher, data.target, out=broken)
-    assert label.call_count == 1
+    assert ask.call_count == 1
     assert contents(broken) == contents(tmp_path / "whole")
 
 
 def test_a_scene_of_many_tiles_goes_on_within_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(fusion, "_MOST_PROBABILITIES", 3 * 64 * 64)
+    monkeypatch.setattr(polling, "_MOST_PROBABILITIES", 3 * 64 * 64)
     target, teacher = toys.folder(tmp_path / "scene", [(128, 128)], masks=False), good(tmp_path)
 
     def tiles_asked_for(out):
-        with mock.patch.object(fusion, "_ask", side_effect=fusion._ask) as ask:
+        with mock.patch.object(Poll, "ask", autospec=True, side_effect=Poll.ask) as ask:
             segshift.fuse(teacher, target, out=tmp_path / out)
         return ask.call_count
 
-    in_all, crash = tiles_asked_for("whole"), toys.failing_after(5, fusion._ask)
-    with mock.patch.object(fusion, "_ask", crash), pytest.raises(toys.CrashError):
+    in_all, crash = tiles_asked_for("whole"), toys.failing_after(5, Poll.ask)
+    with mock.patch.object(Poll, "ask", crash), pytest.raises(toys.CrashError):
         segshift.fuse(teacher, target, out=tmp_path / "broken")
     assert tiles_asked_for("broken") == in_all - 5
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from segshift.pseudolabels.rules import RULES, Ballot
+from segshift.pseudolabels.rules import RULES, VOTING_RULES, Average, cast_ballots
 from segshift.pseudolabels.settings import FusionSettings
 from segshift.pseudolabels.thresholds import LEVELS, class_thresholds, confidence_bytes
 
@@ -28,11 +28,22 @@ def row(cells):
     return torch.tensor(pixels).T[:, None]
 
 
+def settle(rule, probabilities, weights, ious, window=5):
+    answers = probabilities.clone()[:, None]
+    if rule in VOTING_RULES:
+        return VOTING_RULES[rule](cast_ballots(answers, ious, window)[0])
+    average = Average()
+    for answer, weight in zip(answers, weights.tolist(), strict=True):
+        average.add(answer, weight if rule == "weighted" else 1)
+    confidence, labels = average.finish()[0].max(0)
+    return labels, confidence
+
+
 @pytest.mark.parametrize("rule", RULES)
 def test_the_worked_example(rule):
     probabilities = torch.stack([row(TEACHER_A), row(TEACHER_B)])
-    ballot = Ballot(probabilities, torch.tensor([0.95, 0.05]), torch.tensor(IOUS), window=3)
-    labels, confidence = RULES[rule](ballot)
+    weights, ious = torch.tensor([0.95, 0.05]), torch.tensor(IOUS)
+    labels, confidence = settle(rule, probabilities, weights, ious, window=3)
     assert torch.where(confidence > 0.9, labels, 255)[0].tolist() == WORKED[rule][0]
     assert confidence[0].tolist() == pytest.approx(WORKED[rule][1], abs=6e-4)
 
@@ -46,8 +57,8 @@ def test_the_order_of_teachers_does_not_matter(rule):
         weights = torch.from_numpy(random.dirichlet(np.ones(teachers)))
         parts = logits.softmax(1), weights, torch.from_numpy(random.random((teachers, classes)))
         order = torch.from_numpy(random.permutation(teachers))
-        labels, confidence = RULES[rule](Ballot(*parts))
-        shuffled = RULES[rule](Ballot(*(part[order] for part in parts)))
+        labels, confidence = settle(rule, *parts)
+        shuffled = settle(rule, *(part[order] for part in parts))
         assert torch.equal(labels, shuffled[0])
         assert torch.allclose(confidence, shuffled[1])
 
@@ -55,13 +66,13 @@ def test_the_order_of_teachers_does_not_matter(rule):
 @pytest.mark.parametrize("rule", ["certainty", "priority", "majority", "mean", "pixel-vote"])
 def test_a_tie_goes_to_the_lowest_class(rule):
     probabilities = torch.stack([row([(2, 0.75)]), row([(1, 0.75)])])
-    labels, _ = RULES[rule](Ballot(probabilities, torch.ones(2) / 2, torch.ones(2, 3)))
+    labels, _ = settle(rule, probabilities, torch.ones(2) / 2, torch.ones(2, 3))
     assert labels.item() == 1
 
 
 def test_a_window_without_claims_has_no_label():
     probabilities = torch.stack([row([(1, 0.99)]), row([(0, 0.99)])])
-    labels, _ = RULES["channel-wise"](Ballot(probabilities, torch.ones(2), torch.tensor(IOUS)))
+    labels, _ = settle("channel-wise", probabilities, torch.ones(2), torch.tensor(IOUS))
     assert labels.item() == 255
 
 

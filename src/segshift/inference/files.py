@@ -206,4 +206,4 @@ def _predict(
             else:  # too large to hold, so it is written here, window by window
                 yield partial(lambda outcome: outcome, write(index, pieces))
 
-    return map_ahead(lambda job: job(), jobs(), io_threads(predictor))
+    return map_ahead(lambda job: job(), jobs(), io_threads(predictor.device))

@@ -1,6 +1,6 @@
 """A model that is ready to predict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from segshift.core.devices import choose_device
+from segshift.core.devices import choose_device, fast_dtype
 from segshift.core.errors import InputError
 from segshift.core.limits import IGNORE
 from segshift.data.images import as_raster
@@ -90,7 +90,7 @@ class Predictor:
     ) -> Tensor:
         """N×bands×h×w from 0 to 1, already at the working scale, to N×C×h×w on `device`."""
         scores = self._scores(images.to(self.device, torch.float32), flip, scales)
-        return self._softmax_at(scores, _size(images))
+        return self.softmax_at(scores, _size(images))
 
     @torch.no_grad()
     def raster_probabilities(
@@ -103,7 +103,7 @@ class Predictor:
     ) -> Tensor:
         """C×H×W at `size`, by default the raster's, for a raster within the tile size."""
         scores = self._scores(self.working_images([raster]), flip, scales)
-        return self._softmax_at(scores, size or raster.pixels.shape[:2])[0]
+        return self.softmax_at(scores, size or raster.pixels.shape[:2])[0]
 
     @torch.no_grad()
     def label(
@@ -117,7 +117,7 @@ class Predictor:
         """Label one batch of rasters, all of one size and within the tile size."""
         scores = self._scores(self.working_images(rasters), flip, scales)
         how = scores, rasters[0].pixels.shape[:2], self._backend.align_corners
-        labels = best_classes(*how).cpu().numpy()
+        labels = best_classes(*how)[0].cpu().numpy()
         sureness = confidence_bytes(*how).cpu().numpy() if confidence else None
         for index, raster in enumerate(rasters):
             if raster.valid is not None:
@@ -137,23 +137,30 @@ class Predictor:
         images = to_unit(stored.to(self.device), self.card.pixels)
         return resize(images, working_size(*_size(images), self.card.scale))
 
-    def _scores(self, images: Tensor, flip: bool, scales: Sequence[float]) -> Tensor:
-        """Logits at any resolution."""
+    @torch.no_grad()
+    def views(self, images: Tensor, flip: bool, scales: Sequence[float]) -> Iterator[Tensor]:
+        """The logits of each view of `working_images`, at any resolution and mirrored back."""
         if not scales or min(scales) <= 0:
             raise InputError(f"Scales must be positive numbers, not {list(scales)}.")
-        if not flip and tuple(scales) == (1,):
-            return self._backend(images)
-        size = _size(images)
-        total = images.new_zeros(len(images), len(self.card.classes), *size)
         for scale in scales:
-            view = resize(images, working_size(*size, scale))
-            total += self._softmax_at(self._backend(view), size)
+            view = resize(images, working_size(*_size(images), scale))
+            yield self._backend(view)
             if flip:
-                total += self._softmax_at(self._backend(view.flip(-1)).flip(-1), size)
-        return total.clamp_(min=1e-30).log_()
+                yield self._backend(view.flip(-1)).contiguous().flip(-1)
 
-    def _softmax_at(self, scores: Tensor, size: tuple[int, int]) -> Tensor:
+    def softmax_at(self, scores: Tensor, size: tuple[int, int]) -> Tensor:
+        """Probabilities at `size`, from this network's logits."""
         return enlarge(scores, size, self._backend.align_corners).softmax(1)
+
+    def _scores(self, images: Tensor, flip: bool, scales: Sequence[float]) -> Tensor:
+        """Logits at any resolution."""
+        views = self.views(images, flip, scales)
+        if not flip and tuple(scales) == (1,):
+            return next(views)
+        total = self.softmax_at(next(views), _size(images))
+        for scores in views:
+            total += self.softmax_at(scores, _size(images))
+        return total.clamp_(min=1e-30).log_()
 
 
 def cut(raster: Raster, window: Window) -> Raster:
@@ -183,8 +190,9 @@ def load_predictor(
 
         card, graph_backend = open_onnx(file, read_graph(file))
         return Predictor(card, chosen, graph_backend)
-    # ONNX Runtime beats PyTorch on a CPU, and spares building the network.
-    if chosen.type == "cpu" and exact and (exported := _open_export_of(file)):
+    # In float32, ONNX Runtime beats PyTorch on a CPU, and spares building the network.
+    in_float32 = exact or fast_dtype(chosen) == torch.float32
+    if chosen.type == "cpu" and in_float32 and (exported := _open_export_of(file)):
         card, graph_backend = exported
         return Predictor(card, chosen, graph_backend, lambda: load_model(file).network)
     return load_predictor(load_model(file), chosen, exact=exact)

@@ -34,16 +34,19 @@ class Scores(BaseModel):
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, num_classes: int) -> np.ndarray:
     """C×(C+1) pixel counts. Ignored truth counts for nothing; the last column is for IGNORE."""
-    truth, predicted = np.ravel(truth), np.ravel(predicted)
-    side = num_classes + 1
-    counts = np.zeros(side * side, np.int64)
-    for start in range(0, truth.size, _COUNTED_AT_ONCE):
-        rows, columns = (
-            np.minimum(labels[start : start + _COUNTED_AT_ONCE], num_classes).astype(np.uint16)
-            for labels in (truth, predicted)
+    return count_pairs(truth, predicted, (num_classes + 1, num_classes + 1))[:-1]
+
+
+def count_pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """How often two byte maps hold each pair of values. Larger values count as the last."""
+    maps, counts = (np.ravel(rows), np.ravel(columns)), np.zeros(shape[0] * shape[1], np.int64)
+    for start in range(0, maps[0].size, _COUNTED_AT_ONCE):
+        row, column = (
+            np.minimum(values[start : start + _COUNTED_AT_ONCE], side - 1).astype(np.uint16)
+            for values, side in zip(maps, shape, strict=True)
         )
-        counts += np.bincount(rows * side + columns, minlength=side * side)
-    return counts.reshape(side, side)[:-1]
+        counts += np.bincount(row * shape[1] + column, minlength=counts.size)
+    return counts.reshape(shape)
 
 
 def class_iou(matrix: np.ndarray) -> np.ndarray:
@@ -77,7 +80,7 @@ def evaluate_model(
 
     pieces = label_images(predictor, images, flip=flip, scales=scales)
     total = sum(len(predictor.tiles(image.height, image.width)) for image in images)
-    return _summarise(map_ahead(count, pieces, io_threads(predictor)), total, test)
+    return _summarise(map_ahead(count, pieces, io_threads(predictor.device)), total, test)
 
 
 def evaluate_masks(predicted: LabelledFolder, test: LabelledFolder) -> Scores:

@@ -1,6 +1,7 @@
 """CBST's labels: the class with the highest P_c/λ_c, where that ratio is at least 1."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,10 +9,10 @@ from torch import Tensor
 
 from segshift.core.progress import track
 from segshift.data.folders import ImageFolder
-from segshift.data.rasters import ImageFile, Raster, Window
 from segshift.inference.predictor import cut
 from segshift.inference.windows import plan_windows
-from segshift.pseudolabels.teachers import ModelTeacher
+from segshift.pseudolabels.rules import Average
+from segshift.pseudolabels.teachers import ModelTeacher, Question
 
 EVEN = 0.5 - 1e-6
 """The threshold that a ratio of 1 just passes."""
@@ -55,8 +56,9 @@ class BalancedTeacher(ModelTeacher):
                 counts += confidence_counts(self.predictor.raster_probabilities(raster), valid)
         self.bars = class_bars(counts, portion).view(-1, 1, 1).to(device)
 
-    def probabilities(
-        self, image: ImageFile, window: Window, raster: Raster, flip: bool, scales: Sequence[float]
-    ) -> Tensor:
-        plain = super().probabilities(image, window, raster, flip, scales)
-        return plain / (plain + self.bars)
+    def views(self, question: Question) -> Iterator[Tensor]:
+        average = Average()
+        for view in super().views(replace(question, coarse=False)):
+            average.add(view)
+        plain = average.finish()
+        yield plain / (plain + self.bars)

@@ -1,45 +1,76 @@
 """Fusion rules: from several teachers' probabilities to one label and confidence a pixel.
 
-Ties go to the lowest class, then to the first teacher.
+Ties go to the lowest class, then to the first teacher. `mean` and `weighted` need no ballot: they
+are the argmax of a running `Average`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from segshift.core.limits import IGNORE
+from segshift.ops.pixels import resize
+
+
+class Average:
+    """A weighted mean of N×C×h×w probabilities, at the finest resolution among them."""
+
+    def __init__(self) -> None:
+        self._sums: dict[tuple[int, int], Tensor] = {}
+        self._weight = 0.0
+
+    def add(self, probabilities: Tensor, weight: float = 1.0) -> None:
+        """`probabilities` may be overwritten."""
+        size = probabilities.shape[-2], probabilities.shape[-1]
+        if size in self._sums:
+            self._sums[size].add_(probabilities, alpha=weight)
+        else:
+            self._sums[size] = probabilities if weight == 1 else probabilities.mul_(weight)
+        self._weight += weight
+
+    def finish(self) -> Tensor:
+        finest = max(self._sums, key=lambda size: size[0] * size[1])
+        total = self._sums.pop(finest)
+        while self._sums:
+            total += resize(self._sums.popitem()[1], finest)
+        return total if self._weight == 1 else total.div_(self._weight)
 
 
 @dataclass(frozen=True)
 class Ballot:
-    probabilities: Tensor
-    """T×C×H×W, for T teachers."""
-    weights: Tensor
-    """T, adding up to 1."""
+    """What T teachers propose for one image."""
+
+    labels: Tensor
+    """T×H×W."""
+    confidences: Tensor
+    """T×H×W."""
+    owned: Tensor
+    """C×H×W: each class's probability, from the teacher that is best at it."""
     ious: Tensor
     """T×C: how good each teacher is at each class."""
-    window: int = 5
-
-    @cached_property
-    def _top(self) -> tuple[Tensor, Tensor]:
-        return self.probabilities.max(1)
-
-    @property
-    def confidences(self) -> Tensor:
-        return self._top[0]
-
-    @property
-    def labels(self) -> Tensor:
-        return self._top[1]
+    window: int
 
     def votes(self) -> Tensor:
         """C×H×W: how many teachers propose each class."""
-        counts = torch.zeros_like(self.probabilities[0])
+        counts = torch.zeros_like(self.owned)
         return counts.scatter_add_(0, self.labels, torch.ones_like(self.confidences))
+
+
+def cast_ballots(answers: Iterable[Tensor], ious: Tensor, window: int) -> list[Ballot]:
+    """One for each image, from each teacher's N×C×H×W probabilities, holding one at a time."""
+    owners, tops, owned = ious.argmax(0).tolist(), [], torch.empty(0)
+    for teacher, answer in enumerate(answers):
+        tops.append(answer.max(1))
+        if teacher == 0:
+            owned = answer  # later teachers overwrite the classes that are theirs
+        elif theirs := [label for label, owner in enumerate(owners) if owner == teacher]:
+            owned[:, theirs] = answer[:, theirs]
+    confidences, labels = (torch.stack(part, 1) for part in zip(*tops, strict=True))
+    ious = ious.to(owned.device)
+    return [Ballot(*parts, ious, window) for parts in zip(labels, confidences, owned, strict=True)]
 
 
 Fused = tuple[Tensor, Tensor]
@@ -64,17 +95,6 @@ def majority(ballot: Ballot) -> Fused:
     return labels, (ballot.confidences * (ballot.labels == labels)).amax(0)
 
 
-def mean(ballot: Ballot) -> Fused:
-    confidence, labels = ballot.probabilities.mean(0).max(0)
-    return labels, confidence
-
-
-def weighted(ballot: Ballot) -> Fused:
-    """The mean, with each teacher counting as much as its weight."""
-    confidence, labels = torch.tensordot(ballot.weights, ballot.probabilities, 1).max(0)
-    return labels, confidence
-
-
 def pixel_vote(ballot: Ballot) -> Fused:
     """The class with most votes at the pixel. It has no confidence, so every pixel is kept."""
     counts, labels = ballot.votes().max(0)
@@ -85,7 +105,7 @@ def channel_wise(ballot: Ballot) -> Fused:
     """Each class belongs to its best teacher, and claims the pixels where that one proposes it."""
     owners = ballot.ious.argmax(0)
     classes = torch.arange(len(owners), device=owners.device)
-    own = ballot.probabilities[owners, classes]
+    own = ballot.owned
     claims = (ballot.labels[owners] == classes[:, None, None]).to(own.dtype)
     undisputed = claims.sum(0) == 1
     support, labels = torch.where(undisputed, claims, _window_sum(claims, ballot.window)).max(0)
@@ -108,13 +128,12 @@ def _window_sum(planes: Tensor, window: int) -> Tensor:
     return planes
 
 
-RULES: dict[str, Callable[[Ballot], Fused]] = {
-    "weighted": weighted,
+VOTING_RULES: dict[str, Callable[[Ballot], Fused]] = {
     "certainty": certainty,
     "priority": priority,
     "majority": majority,
-    "mean": mean,
     "pixel-vote": pixel_vote,
     "channel-wise": channel_wise,
 }
+RULES = ("weighted", "mean", *VOTING_RULES)
 RULES_WITH_IOUS = ("priority", "channel-wise")

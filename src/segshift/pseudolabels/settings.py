@@ -36,7 +36,7 @@ class FusionSettings(Settings):
 
     @model_validator(mode="after")
     def _require_sense(self) -> Self:
-        look_up("rule", self.rule, RULES)
+        look_up("rule", self.rule, dict.fromkeys(RULES))
         if self.window % 2 == 0:
             raise ValueError("the window must be odd")
         if self.weights is not None and not any(self.weights):

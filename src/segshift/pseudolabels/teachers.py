@@ -1,6 +1,7 @@
 """Teachers: models, or folders of probabilities that any other program has written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,35 @@ from segshift.core.files import content_digest, digest, stamp
 from segshift.core.limits import MAX_CLASSES
 from segshift.data.folders import ImageFolder
 from segshift.data.rasters import ImageFile, Raster, Window
-from segshift.inference.predictor import load_predictor
+from segshift.inference.predictor import Predictor, load_predictor
 from segshift.models.storage import model_file
-from segshift.ops.pixels import resize
+from segshift.ops.pixels import resize, working_size
+
+_NEGLIGIBLE_WEIGHT = 0.01
+
+
+@dataclass(frozen=True)
+class Question:
+    """A batch of windows of one size, for teachers to answer with N×C×h×w probabilities."""
+
+    windows: Sequence[tuple[ImageFile, Window]]
+    rasters: Sequence[Raster]
+    flip: bool = False
+    scales: Sequence[float] = (1.0,)
+    coarse: bool = False
+    """Answers may have any resolution that stays faithful when enlarged; else the windows' own."""
+    _prepared: dict[object, Tensor] = field(default_factory=dict)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.rasters[0].pixels.shape[:2]
+
+    def images_for(self, predictor: Predictor) -> Tensor:
+        """Teachers with the same range and working scale share their input."""
+        key = predictor.card.pixels.model_dump_json(), predictor.card.scale
+        if key not in self._prepared:
+            self._prepared[key] = predictor.working_images(self.rasters)
+        return self._prepared[key]
 
 
 class ModelTeacher:
@@ -36,10 +63,16 @@ class ModelTeacher:
         model, device, exact = state["_origin"]
         vars(self).update(state, predictor=load_predictor(model, device, exact=exact))
 
-    def probabilities(
-        self, image: ImageFile, window: Window, raster: Raster, flip: bool, scales: Sequence[float]
-    ) -> Tensor:
-        return self.predictor.raster_probabilities(raster, flip=flip, scales=scales)
+    def views(self, question: Question) -> Iterator[Tensor]:
+        """An answer for each flip and scale."""
+        images = question.images_for(self.predictor)
+        # Probabilities saturate, so enlarging them far gives blocky edges where logits would not.
+        least = working_size(images.shape[-2], images.shape[-1], 0.5)
+        for scores in self.predictor.views(images, question.flip, question.scales):
+            coarse = max(scores.shape[-2], least[0]), max(scores.shape[-1], least[1])
+            is_smaller = coarse[0] <= question.size[0] and coarse[1] <= question.size[1]
+            size = coarse if question.coarse and is_smaller else question.size
+            yield self.predictor.softmax_at(scores.contiguous(), size)
 
 
 class FolderTeacher:
@@ -79,9 +112,12 @@ class FolderTeacher:
             raise InputError(f"{path} is {array.dtype} {array.shape}. Save C×H×W float or uint8.")
         return array
 
-    def probabilities(
-        self, image: ImageFile, window: Window, raster: Raster, flip: bool, scales: Sequence[float]
-    ) -> Tensor:
+    def views(self, question: Question) -> Iterator[Tensor]:
+        """The one answer that there is."""
+        parts = [resize(self._read(*where)[None], question.size) for where in question.windows]
+        yield torch.cat(parts)
+
+    def _read(self, image: ImageFile, window: Window) -> Tensor:
         array = self._open(image)
         rows = _span(window.top, window.height, array.shape[1] / image.height)
         columns = _span(window.left, window.width, array.shape[2] / image.width)
@@ -91,10 +127,33 @@ class FolderTeacher:
             raise InputError(
                 f"{self._path(image)} holds values outside 0 to 1. Save probabilities, not logits."
             )
-        return resize(part[None], (window.height, window.width))[0]
+        return part
 
 
 Teacher = ModelTeacher | FolderTeacher
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Teachers, with what the rules need to know of them."""
+
+    teachers: Sequence[Teacher]
+    classes: tuple[str, ...]
+    weights: Sequence[float]
+    ious: Sequence[Sequence[float]]
+    used_labels: bool = False
+
+    def heard(self, rule: str) -> "Panel":
+        """Without the teachers whose weight would not repay running them."""
+        least = _NEGLIGIBLE_WEIGHT * max(self.weights) if rule == "weighted" else 0
+        seats = [seat for seat, weight in enumerate(self.weights) if weight >= least]
+        total = sum(self.weights[seat] for seat in seats)
+        return Panel(
+            [self.teachers[seat] for seat in seats],
+            self.classes,
+            [self.weights[seat] / total for seat in seats],
+            [self.ious[seat] for seat in seats],
+        )
 
 
 def joint_classes(class_sets: Sequence[Sequence[str]]) -> tuple[str, ...]:
