@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from segshift.api.arguments import as_settings
-from segshift.models.zoo import NETWORKS
 from segshift.pipeline.adapt import run_adapt
 from segshift.pipeline.job import Folders, Job
 from segshift.pipeline.request import (
@@ -20,7 +19,7 @@ from segshift.pipeline.request import (
     with_settings,
 )
 from tests.data import miniatures
-from tests.methods.toys import Speck
+from tests.methods.conftest import speck  # noqa: F401 (a fixture for every test here)
 
 PAIRS = {
     "uacr-synthia": ("synthia", "cityscapes", 16),
@@ -32,11 +31,6 @@ PAIRS = {
 PAPERS = [name for name in packaged_recipes() if name.startswith(("uacr-", "plf-"))]
 TINY = {"model": "speck", "weights": "none", "crop": 32, "batch": 2, "speed.test_points": 1}
 TINY_TRANSLATOR = {"translation.cyclegan.width": 2, "translation.cyclegan.blocks": 1}
-
-
-@pytest.fixture(autouse=True)
-def speck(monkeypatch):
-    monkeypatch.setitem(NETWORKS, "speck", Speck)
 
 
 @pytest.fixture(scope="module")

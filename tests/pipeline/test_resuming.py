@@ -100,6 +100,18 @@ def test_the_recorded_recipe_replays_a_budgeted_run(tmp_path, data):
     assert trained_by(lambda: toys.adapt(*data[:2], **again)) == []
 
 
+def test_the_recorded_recipe_keeps_an_added_setting_that_was_chosen(tmp_path, data):
+    toys.adapt(*data[:2], out=tmp_path / "run", set={"holdout_target": False})
+    assert read_request(tmp_path / "run/recipe.yaml")["holdout_target"] is False
+
+
+def test_a_network_is_built_once_and_not_for_a_finished_run(tmp_path, data):
+    for builds in (1, 0):
+        with mock.patch.object(stages, "build_network", side_effect=stages.build_network) as build:
+            toys.adapt(*data[:2], out=tmp_path / "run")
+        assert build.call_count == builds
+
+
 def test_no_target_or_test_label_reaches_a_weight(tmp_path, data, run):
     toys.folder(data.target, [(40, 48)] * 3, 100)
     true = toys.adapt(*data, out=tmp_path / "true")

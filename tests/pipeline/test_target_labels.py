@@ -58,8 +58,8 @@ def test_the_labels_are_learnt_by_all_but_the_baseline(tmp_path, data, few):
     assert fusion["used_labels"]
 
 
-def test_a_student_with_no_source_learns_them_too(tmp_path, data, few):
-    labels = shutil.copytree(few / "masks", tmp_path / "labels")
+def test_a_student_with_no_source_learns_them_too(tmp_path, data):
+    labels = tmp_path / "labels"
     for index in range(10):
         save_image(labels / f"{index}.png", np.full((40, 48), 255, np.uint8))
     save_image(labels / "9.png", np.zeros((40, 48), np.uint8))

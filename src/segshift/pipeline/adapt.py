@@ -54,7 +54,7 @@ def run_adapt(job: Job, *, deliver: bool = True) -> Summary:
             summary.onnx_agreement = _export(job).agreement
             summary.finished = True
             job.save()
-            write_report(job.run.root, str(job.device))
+            write_report(job.run.root, str(job.device), (job.whole_target, job.test))
     return summary
 
 
@@ -138,6 +138,7 @@ def rehearse(job: Job, with_baseline: bool) -> None:
     stages = [*recipe.trained_teachers.values(), recipe.student]
     has_labels = [False] * (len(stages) - 1) + [bool(recipe.teachers or job.given_labels)]
     earlier = list(recipe.trained_teachers)
+    names = [*map(teacher_stage, earlier), STUDENT]
     if job.given_labels and not recipe.student.needs("pseudo-labels"):
         raise InputError(
             f"The method {recipe.student.method} would not use --labels. Use `segshift train`."
@@ -154,6 +155,8 @@ def rehearse(job: Job, with_baseline: bool) -> None:
         named = stage.start_from in (BASELINE, *recipe.teachers)
         if named and stage.start_from not in ready:
             raise InputError(f"start_from: {stage.start_from} is not trained before that stage.")
+        if job.run.has_finished(names[place]):
+            continue
         with seeded(recipe.seed, job.device):
             new_model(job, stage, None if named or not stage.start_from else Path(stage.start_from))
     if recipe.teachers and fusion.rule in RULES_WITH_IOUS:

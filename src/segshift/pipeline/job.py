@@ -24,6 +24,7 @@ from segshift.data.domains import (
     open_written_labels,
 )
 from segshift.data.folders import ImageFolder, LabelledFolder
+from segshift.models.segmenter import Segmenter
 from segshift.models.storage import RUN_FILE, model_file
 from segshift.pipeline.recipe import BASELINE, Recipe
 from segshift.pipeline.request import Request, resolve
@@ -84,6 +85,8 @@ class Job:
         donors: Sequence[Path] = (),
     ) -> None:
         self._began = time.monotonic()
+        self.built: dict[object, tuple[Segmenter, torch.Tensor]] = {}
+        """Untrained networks, each with the random state that building it left."""
         asked, self.device = resolve(request), choose_device(device)
         require_own_folder(out, [RUN_FILE, DEMO_MARK], folders.paths)
         self._open(folders, asked)

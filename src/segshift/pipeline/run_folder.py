@@ -120,6 +120,10 @@ class RunFolder:
     def folder(self, stage: str) -> Path:
         return self.root / "stages" / stage
 
+    def has_finished(self, stage: str) -> bool:
+        """Whether the run goes on unchanged, and is past this stage."""
+        return self._reopened == set() and bool(_state(self.folder(stage)).get("done"))
+
     def stage(self, name: str, depends_on: Any, work: Callable[[Path], object]) -> str:
         """Have `work` fill the stage's folder, unless it has for these inputs. Returns their key.
 

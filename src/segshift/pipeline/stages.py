@@ -1,8 +1,11 @@
 """The two kinds of stage: training a network, and fusing teachers into labels."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import torch
 
 from segshift.core.errors import InputError
 from segshift.core.files import content_digest, write_json
@@ -14,6 +17,7 @@ from segshift.data.mask_files import mask_encoding
 from segshift.inference.predictor import load_predictor
 from segshift.inference.scoring import evaluate_model
 from segshift.models.card import Model, ModelCard
+from segshift.models.segmenter import Segmenter
 from segshift.models.storage import MODEL_FILE, load_model, model_file, save_model
 from segshift.models.zoo import build_network
 from segshift.pipeline.appraisal import estimate_of
@@ -63,10 +67,7 @@ def new_model(job: Job, settings: StageSettings, start: Path | None = None) -> M
         tile=settings.tile,
     )
     if start is None:
-        network = build_network(
-            card.network, len(card.classes), card.pixels.bands, settings.weights
-        )
-        return Model(network, card)
+        return Model(_new_network(job, card, settings.weights), card)
     earlier = load_model(start)
     if (earlier.card.classes, earlier.card.pixels.bands) != (card.classes, card.pixels.bands):
         raise InputError(f"Cannot start from {start}: its classes or bands are not this run's.")
@@ -76,6 +77,17 @@ def new_model(job: Job, settings: StageSettings, start: Path | None = None) -> M
         network = build_network(shape, len(card.classes), card.pixels.bands, "none")
         network.load_state_dict(earlier.network.state_dict(), strict=False)
     return Model(network, card.model_copy(update={"network": shape}))
+
+
+def _new_network(job: Job, card: ModelCard, weights: str) -> Segmenter:
+    """Building takes seconds, and rehearsing, timing and training all ask for the same one."""
+    key = card.network.model_dump_json(), weights, torch.get_rng_state().numpy().tobytes()
+    if key not in job.built:
+        network = build_network(card.network, len(card.classes), card.pixels.bands, weights)
+        job.built[key] = network, torch.get_rng_state()
+    network, random_state = job.built[key]
+    torch.set_rng_state(random_state)
+    return copy.deepcopy(network)
 
 
 def new_step(

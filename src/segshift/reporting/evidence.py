@@ -15,6 +15,9 @@ from segshift.reporting.omissions import Omissions
 from segshift.reporting.summary import Inputs, ModelSummary, Summary
 from segshift.reporting.trials import MAX_TEACHERS, Strip, Trials
 
+Images = tuple[ImageFolder | None, LabelledFolder | None]
+"""The target and the test."""
+
 
 @dataclass
 class Evidence:
@@ -23,7 +26,9 @@ class Evidence:
     strips: list[Strip] = field(default_factory=list)
 
 
-def gather_evidence(run: Path, summary: Summary, device: str, omissions: Omissions) -> Evidence:
+def gather_evidence(
+    run: Path, summary: Summary, device: str, omissions: Omissions, opened: Images | None
+) -> Evidence:
     device = str(choose_device(device))  # a wrong name is an error, not an omission
 
     def load(model: ModelSummary) -> Predictor | None:
@@ -44,7 +49,7 @@ def gather_evidence(run: Path, summary: Summary, device: str, omissions: Omissio
         return Evidence()
 
     evidence, card = Evidence(), leading.card
-    target, test = _open_inputs(summary.inputs, card, omissions)
+    target, test = opened or _open_inputs(summary.inputs, card, omissions)
     if predictors and (shown := test or target):
         with omissions.attempt("The example images"):
             evidence.gallery = build_gallery(summary, predictors, shown)
@@ -60,9 +65,7 @@ def gather_evidence(run: Path, summary: Summary, device: str, omissions: Omissio
     return evidence
 
 
-def _open_inputs(
-    inputs: Inputs, card: ModelCard, omissions: Omissions
-) -> tuple[ImageFolder | None, LabelledFolder | None]:
+def _open_inputs(inputs: Inputs, card: ModelCard, omissions: Omissions) -> Images:
     target = test = None
     if inputs.target:
         with omissions.attempt("Pictures of the target images"):

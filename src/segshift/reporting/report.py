@@ -5,7 +5,7 @@ from pathlib import Path
 from segshift.core.palette import class_colours
 from segshift.core.progress import say
 from segshift.reporting.class_tables import class_scores, class_shares, confusion_table
-from segshift.reporting.evidence import gather_evidence
+from segshift.reporting.evidence import Images, gather_evidence
 from segshift.reporting.measures import gain, measure_of, small_models
 from segshift.reporting.omissions import Omissions
 from segshift.reporting.page import write_page
@@ -16,17 +16,17 @@ from segshift.reporting.tradeoffs import contenders, tradeoff_charts
 from segshift.reporting.verdict import opening
 
 
-def write_report(run: Path, device: str = "auto") -> Path:
+def write_report(run: Path, device: str = "auto", opened: Images | None = None) -> Path:
     """Write report.html for a run or a sweep, finished or not, and return its path.
 
     The run's models label a small sample of its images on `device`. Whatever can no longer be
-    read is left out, and named on the page.
+    read is left out, and named on the page. `opened` spares reading the images' folders again.
     """
     if (run / SWEEP_FILE).is_file():
         return write_sweep_page(run, read_sweep(run))
     summary, omissions = read_summary(run), Omissions()
     measure, small = measure_of(summary), small_models(summary)
-    evidence = gather_evidence(run, summary, device, omissions)
+    evidence = gather_evidence(run, summary, device, omissions, opened)
     stages = read_stages(run, summary, omissions)
     models = contenders(summary, measure, evidence.trials.milliseconds if evidence.trials else {})
     recipe = ""
