@@ -93,11 +93,15 @@ class Method(nn.Module):
     """Whether the student needs its second head."""
 
     class_weights: Tensor
+    steps_on_device: Tensor
+    """The number `steps` would be compiled in, and each new length would compile anew."""
 
     def __init__(self, config: Any, student: Segmenter, context: Context) -> None:
         super().__init__()
         self.config, self.student, self.steps = config, student, context.steps
         self.register_buffer("class_weights", context.class_weights, persistent=False)
+        steps = torch.tensor(float(context.steps))
+        self.register_buffer("steps_on_device", steps, persistent=False)
 
     @classmethod
     def needs(cls, config: Any) -> set[Need]:

@@ -41,5 +41,5 @@ class MrNet(AdaptSegNet):
         config, (main, aux) = self.config, both_heads(target)
         joint = (main + config.aux_weight * aux).detach()
         gaps = kl_divergence(joint, main) + kl_divergence(joint, aux)
-        weight = config.memory_weight * (step >= config.memory_from * self.steps)
+        weight = config.memory_weight * (step / self.steps_on_device >= config.memory_from)
         return {"memory": weight * masked_mean(gaps, batch.target_valid)}

@@ -45,18 +45,34 @@ class Uacr(TeacherMethod):
     Config = UacrConfig
     config: UacrConfig
 
+    @torch.no_grad()
+    def _noisy_scores(self, images: Tensor) -> tuple[Tensor, ...]:
+        """At the network's stride, from one batch: a pass to learn from, then N for the entropy."""
+        copies = 1 + self.config.passes * self.config.uncertainty_mask
+        noisy = clipped_noise(images.repeat(copies, 1, 1, 1), self.config.noise, self.student.std)
+        return self.teacher.coarse(noisy).logits.chunk(copies)
+
+    def _probabilities(self, scores: Tensor, batch: Batch) -> Tensor:
+        return self.teacher.enlarge(scores, batch.target.shape[-2:]).softmax(1)
+
     def forward(self, batch: Batch, step: Tensor) -> StepOutput:
-        config, classes, progress = self.config, self.student.num_classes, step / self.steps
-        # The first pass is the target; the others, in the same batch, only measure uncertainty.
-        copies = 1 + config.passes * config.uncertainty_mask
-        noisy = clipped_noise(batch.target.repeat(copies, 1, 1, 1), config.noise, self.student.std)
-        passes = self.teach(noisy).unflatten(0, (copies, -1))
-        _, labels = most_likely(passes[0], batch.target_valid)
+        config, classes, progress = (
+            self.config,
+            self.student.num_classes,
+            step / self.steps_on_device,
+        )
+        wanted, *others = self._noisy_scores(batch.target)
+        teacher = self._probabilities(wanted, batch)
+        _, labels = most_likely(teacher, batch.target_valid)
         trusted, maps = batch.target_valid, {"teacher_labels": labels}
         images = vary_appearance(batch.target, config.appearance)
 
         if config.uncertainty_mask:
-            entropies = entropy(passes[1:].mean(0)) * batch.target_valid
+            # One pass at a time: at full size, all of them would outweigh the network's own maps.
+            total = self._probabilities(others[0], batch)
+            for scores in others[1:]:
+                total += self._probabilities(scores, batch)
+            entropies = entropy(total / len(others)) * batch.target_valid
             ramp = gaussian_ramp(progress, config.beta)
             threshold = entropy_threshold(entropies, ramp, config.alpha, classes, config.reading)
             maps["entropy"] = entropies / math.log(max(classes, 2))
@@ -69,9 +85,9 @@ class Uacr(TeacherMethod):
 
         source, target = self.study(batch.source, images)
         if config.distance == "mse":
-            distance = (target.logits.softmax(1) - passes[0]).square().sum(1)
+            distance = (target.logits.softmax(1) - teacher).square().sum(1)
         else:
-            distance = -(passes[0] * target.logits.log_softmax(1)).sum(1)
+            distance = -(teacher * target.logits.log_softmax(1)).sum(1)
         weight = config.weight * gaussian_ramp(progress, _WEIGHT_RAMP)
         losses = {
             "source": self.source_loss(source.logits, batch),

@@ -1,7 +1,6 @@
 """Random N×H×W masks that take no notice of what an image shows."""
 
 import math
-from statistics import NormalDist
 
 import torch
 from torch import Tensor
@@ -39,7 +38,7 @@ def cow_mask(images: Tensor, area: float) -> Tensor:
     smooth = gaussian_blur(noise, sigma, _COW_RADIUS)[..., inner, inner].float()
     smooth = F.interpolate(smooth, size=images.shape[-2:], mode="bilinear")[:, 0]
     deviation, mean = torch.std_mean(smooth, (1, 2), keepdim=True)
-    return smooth < mean + NormalDist().inv_cdf(area) * deviation
+    return smooth < mean + torch.special.ndtri(torch.full_like(mean, area)) * deviation
 
 
 def patch_mask(images: Tensor, patches: int, share: float) -> Tensor:
