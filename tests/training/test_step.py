@@ -5,23 +5,11 @@ import torch
 
 from segshift import InputError
 from segshift.training.capture import captured
-from segshift.training.trainer import fit_in_memory
-from tests import toys
+from segshift.training.startup import fit_in_memory
 from tests.training.steps import copy_of, differing, losses, toy_step
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return toys.domains(tmp_path_factory.mktemp("data"))[:2]
-
-
-@pytest.fixture
-def float32():
-    with mock.patch("segshift.training.step.fast_dtype", return_value=torch.float32):
-        yield
 
 
 @pytest.mark.parametrize("device", DEVICES)

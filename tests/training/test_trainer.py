@@ -11,11 +11,6 @@ from tests import toys
 OFTEN = {"speed.checkpoint_seconds": 0}
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return toys.domains(tmp_path_factory.mktemp("data"))[:2]
-
-
 def interrupt(data, out, after=4, **options):
     crash = toys.failing_after(after, Step.prepare)
     with mock.patch.object(Step, "prepare", crash), pytest.raises(toys.CrashError):

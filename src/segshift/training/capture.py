@@ -15,7 +15,7 @@ _TOLERANCE = 0.05  # half precision and atomic adds make two runs differ a littl
 
 def captured(step: Step, first: int) -> Callable[[], StepOutput]:
     """A function that replays `step`, or `step` itself if that cannot be done faithfully."""
-    start = {name: tensor.clone() for name, tensor in step.state().items()}
+    start = step.snapshot()
 
     def trial(run: Callable[[], StepOutput]) -> torch.Tensor:
         """The losses of a few steps. Later ones show frozen draws and missed updates."""

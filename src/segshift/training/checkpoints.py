@@ -18,7 +18,7 @@ def _newest_first(folder: Path) -> list[Path]:
 def _checksum(state: dict[str, Tensor]) -> str:
     total = 0
     for name in sorted(state):
-        total = zlib.crc32(state[name].numpy().tobytes(), zlib.crc32(name.encode(), total))
+        total = zlib.crc32(state[name].numpy().data, zlib.crc32(name.encode(), total))
     return str(total)
 
 

@@ -30,10 +30,14 @@ class Journal:
                 # A copy, since a replayed graph writes to the same tensor at each step.
                 self.pending[f"{kind}/{name}"].append(value.to(torch.float32, copy=True))
 
-    def write(self, step: int, extra: dict[str, float]) -> None:
+    def take_means(self) -> dict[str, float]:
+        """Of the figures that were added since the last call."""
         means = {name: torch.stack(values).mean().item() for name, values in self.pending.items()}
-        figures = {name: value for name, value in (means | extra).items() if math.isfinite(value)}
         self.pending.clear()
+        return means
+
+    def write(self, step: int, figures: dict[str, float]) -> None:
+        figures = {name: value for name, value in figures.items() if math.isfinite(value)}
         self.lines.append(json.dumps({"step": step, **figures}))
         write_text(self.path, "\n".join(self.lines) + "\n")
         if self.board:

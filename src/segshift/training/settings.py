@@ -83,7 +83,9 @@ class SpeedSettings(Settings):
     """Settings of execution. They may change when a run is resumed."""
 
     plain: bool = False
-    """Turn every speed-up off: float32, default memory layout and optimisers, no CUDA graph."""
+    """Turn every speed-up off: float32, default layout and optimisers, no compiling or graph."""
+    compile: bool | None = None
+    """Use `torch.compile`. Left out, a GPU does where a stage is long enough to repay it."""
     split: int = Field(default=1, ge=1)
     """Take each batch in this many parts. It rises by itself when the card runs out of memory."""
     memory_cache_gib: float | None = Field(default=None, ge=0)

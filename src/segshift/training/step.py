@@ -42,6 +42,8 @@ class Step:
     ) -> None:
         self.device = device = feed.device
         self.method, self.feed, self.settings, self.parts = method, feed, settings, speed.split
+        self.forward: Callable[[Batch, Tensor], StepOutput] = method
+        """The method, or its compiled form."""
         self.dtype = torch.float32 if speed.plain else fast_dtype(device)
         tuned = not speed.plain and device.type != "mps"
         if tuned and device.type == "cpu":
@@ -70,6 +72,13 @@ class Step:
         """Every tensor that training changes. Restore them in place."""
         own = {name: getattr(self, name) for name in ("skipped", "skipped_in_a_row", "loss_scale")}
         return self.method.state_dict() | self.optimisers.state | own
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of the state on the host, which later steps leave alone."""
+        return {
+            name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for name, tensor in self.state().items()
+        }
 
     def restore(self, stored: dict[str, Tensor]) -> None:
         for name, tensor in self.state().items():
@@ -116,7 +125,7 @@ class Step:
     @torch.enable_grad()  # whatever mode the caller is in
     def _backward(self, batch: Batch, share: float) -> StepOutput:
         with autocast(self.device, self.dtype):
-            output = self.method(batch, self.number)
+            output = self.forward(batch, self.number)
         total = torch.stack(list(output.losses.values())).sum() * share
         (total * self.loss_scale if self.dtype == torch.float16 else total).backward()
         return StepOutput(

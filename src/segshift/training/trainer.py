@@ -5,7 +5,9 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 
@@ -15,11 +17,12 @@ from segshift.core.progress import progress, say
 from segshift.core.ranks import enlist, listen, rank_count, tell
 from segshift.methods.base import StepOutput
 from segshift.training.assembly import seeded
-from segshift.training.capture import captured
+from segshift.training.background import Background
 from segshift.training.checkpoints import load_checkpoint, save_checkpoint
 from segshift.training.journal import Journal
 from segshift.training.optimiser import rate_factor
 from segshift.training.settings import SpeedSettings
+from segshift.training.startup import Run, start
 from segshift.training.step import Step
 
 _LOG_LINES = 100
@@ -50,28 +53,35 @@ def train(
     map_steps = {math.ceil(steps / 10): "early", steps: "late"}
     points = speed.test_points if test_score else 0
     test_steps = {math.ceil(steps * (point + 1) / points) for point in range(points)}
-    saved_at = time.monotonic()
+    save, saved_at = partial(save_checkpoint, folder), time.monotonic()
 
-    with progress(title, steps, done) as advance, _leading(step, speed, done) as take:
+    with (
+        progress(title, steps, done) as advance,
+        _leading(step, speed, done) as take,
+        Background() as background,
+    ):
         for number in range(done + 1, steps + 1):
             output = take(number - 1)
             journal.add(output)
+            background.check()
             due = time.monotonic() - saved_at >= speed.checkpoint_seconds
-            if due or number % _PATIENCE == 0 or number == steps:
-                _require_progress(step, output, number, folder, title)
+            if (due or number % _PATIENCE == 0 or number == steps) and _has_diverged(step):
+                background.wait("checkpoint")
+                _give_up(step, output, number, folder, title)
             if number in map_steps:
                 journal.keep_maps(map_steps[number], number, output.maps)
             if number % math.ceil(steps / _LOG_LINES) == 0 or number in {steps, *test_steps}:
-                extra = {
+                figures = journal.take_means() | {
                     "lr": step.settings.lr * rate_factor(number - 1, steps, step.settings),
                     "skipped": step.skipped.item(),
                     "split": step.parts,
                 }
                 if test_score and number in test_steps:
-                    extra["test/miou"] = test_score()
-                journal.write(number, extra)
+                    figures["test/miou"] = test_score()
+                background.add("line", partial(journal.write, number, figures))
             if due and number < steps:
-                save_checkpoint(folder, number, step.state())
+                background.wait("checkpoint")
+                background.add("checkpoint", partial(save, number, step.snapshot()))
                 saved_at = time.monotonic()
             advance()
     if skipped := int(step.skipped):
@@ -79,9 +89,9 @@ def train(
 
 
 def seconds_per_step(step: Step, speed: SpeedSettings, seconds: float) -> float:
-    """Time `step` for about that long. It really trains, so throw the network away."""
+    """Time `step`, uncompiled, for about that long. It really trains: throw the network away."""
     times: list[float] = []
-    with _leading(step, speed, 0) as take:
+    with _leading(step, speed.model_copy(update={"compile": False}), 0) as take:
         while len(times) < 3 or sum(times[1:]) < seconds:
             began = time.perf_counter()
             next(iter(take(len(times) % step.method.steps).losses.values())).item()
@@ -101,9 +111,7 @@ def _leading(step: Step, speed: SpeedSettings, first: int) -> Iterator[Callable[
 
     if rank_count() > 1:
         enlist(_follow, step.part.twin, step.device.type, step.state(), speed, first)
-    with step.feed.running():
-        run = _start(step, speed, first)
-        step.joined = rank_count() > 1
+    with _running(step, speed, first) as run:
         yield take
     tell(None)
 
@@ -121,58 +129,34 @@ def _follow(
         step = twin(device)
         step.restore(state)
         state.clear()
-        with step.feed.running():
-            run = _start(step, speed, first)
-            step.joined = True
+        with _running(step, speed, first) as run:
             while (number := listen()) is not None:
                 step.prepare(number)
                 run()
 
 
-def _start(step: Step, speed: SpeedSettings, first: int) -> Callable[[], StepOutput]:
-    """The function to run at each step, with the batch split until it fits the card."""
-    if step.device.type != "cuda":
-        return step
-    return fit_in_memory(step, lambda: _warm_up(step, speed, first))
-
-
-def _warm_up(step: Step, speed: SpeedSettings, first: int) -> Callable[[], StepOutput]:
-    if not speed.plain and step.method.capturable():
-        return captured(step, first)
-    step.prepare(first)
-    step()
-    return step
-
-
-def fit_in_memory(
-    step: Step, attempt: Callable[[], Callable[[], StepOutput]]
-) -> Callable[[], StepOutput]:
-    """Call `attempt` with ever more parts to the batch until it fits, and undo its training."""
-    start = {name: tensor.to("cpu", copy=True) for name, tensor in step.state().items()}
-    while True:
+@contextmanager
+def _running(step: Step, speed: SpeedSettings, first: int) -> Iterator[Run]:
+    with step.feed.running():
+        run = start(step, speed, first)
+        step.joined = rank_count() > 1
         try:
-            return attempt()
-        except torch.OutOfMemoryError:
-            if step.parts >= step.settings.batch:
-                width, height = step.feed.crop[::-1]
-                raise InputError(
-                    f"One crop of {width}×{height} does not fit in the memory of {step.device}. "
-                    f"Try --crop {width // 2}x{height // 2}, or a smaller model."
-                ) from None
-        finally:
-            step.restore(start)
-        step.optimisers.zero_grad()
-        torch.cuda.empty_cache()
-        step.parts = min(2 * step.parts, step.settings.batch)
-        say(f"Out of memory: taking each batch in {step.parts} parts (speed.split={step.parts}).")
+            yield run
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"{step.device} ran out of memory during training. Stop other programs that use "
+                "it, or leave more room with --set speed.memory_cache_gib=0 "
+                f"--set speed.split={2 * step.parts}. The same command goes on from the last "
+                "checkpoint."
+            ) from error
 
 
-def _require_progress(
-    step: Step, output: StepOutput, number: int, folder: Path, title: str
-) -> None:
+def _has_diverged(step: Step) -> bool:
+    return int(step.skipped_in_a_row) >= min(_PATIENCE, step.method.steps // 2 + 1)
+
+
+def _give_up(step: Step, output: StepOutput, number: int, folder: Path, title: str) -> NoReturn:
     streak = int(step.skipped_in_a_row)
-    if streak < min(_PATIENCE, step.method.steps // 2 + 1):
-        return
     # Bad steps change nothing else, so this is the state after the last good one.
     step.skipped -= streak
     step.skipped_in_a_row.zero_()

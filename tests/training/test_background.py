@@ -1,0 +1,71 @@
+import threading
+from unittest import mock
+
+import pytest
+import torch
+
+from segshift import InputError
+from segshift.training import trainer
+from segshift.training.checkpoints import load_checkpoint, save_checkpoint
+from segshift.training.journal import Journal
+from segshift.training.settings import SpeedSettings
+from segshift.training.step import Step
+from tests import toys
+from tests.training.steps import copy_of, differing, losses, toy_step
+
+OFTEN = SpeedSettings(checkpoint_seconds=0)
+
+
+def signalling(step, number):
+    """An event that is set once `step` has been taken that often."""
+    reached, update = threading.Event(), step.update
+
+    def counted(*found):
+        output = update(*found)
+        if step.number + 1 == number:
+            reached.set()
+        return output
+
+    step.update = counted
+    return reached
+
+
+def test_training_goes_on_while_one_checkpoint_is_written_from_a_copy(tmp_path, data):
+    step, twin = (toy_step(*data, steps=4) for _ in range(2))
+    second, saved = signalling(step, 2), {}
+
+    def slowly(folder, number, state):
+        assert second.wait(60)
+        assert step.number <= number, "a second checkpoint was let through"
+        saved[number] = state
+
+    with mock.patch.object(trainer, "save_checkpoint", slowly):
+        trainer.train(step, OFTEN, tmp_path, "toy")
+    losses(twin, 1)
+    assert list(saved) == [1, 2, 3]
+    assert not differing(copy_of(twin), saved[1])
+
+
+@pytest.mark.parametrize("sound", [0, 2])
+def test_a_checkpoint_that_cannot_be_written_stops_the_run(tmp_path, data, sound):
+    full = toys.failing_after(sound, save_checkpoint, InputError("The disk is full."))
+    with (
+        mock.patch.object(trainer, "save_checkpoint", full),
+        pytest.raises(InputError, match="full"),
+    ):
+        trainer.train(toy_step(*data, steps=4), OFTEN, tmp_path, "toy")
+    assert load_checkpoint(tmp_path)[0] == sound
+
+
+def test_no_checkpoint_gets_ahead_of_the_metrics(tmp_path, data):
+    failing = toys.failing_after(2, Journal.write)
+    with mock.patch.object(Journal, "write", failing), pytest.raises(toys.CrashError):
+        trainer.train(toy_step(*data, steps=6), OFTEN, tmp_path, "toy")
+    assert load_checkpoint(tmp_path)[0] == 2
+
+
+def test_running_out_of_memory_later_says_what_to_do(tmp_path, data):
+    failing = toys.failing_after(3, Step.update, torch.OutOfMemoryError)
+    with mock.patch.object(Step, "update", failing), pytest.raises(InputError, match="split=2"):
+        trainer.train(toy_step(*data), OFTEN, tmp_path, "toy")
+    assert load_checkpoint(tmp_path)[0] == 3
