@@ -5,6 +5,7 @@ import tempfile
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import IO
 
@@ -106,9 +107,11 @@ class Bank:
     def _keep(self, key: tuple[int, int], piece: Piece) -> None:
         size = piece.pixels.nbytes + piece.planes.nbytes
         if size <= self._memory_left:
-            self._memory_left -= size
-            moved = (t.to(self.device) for t in (piece.pixels, piece.planes, piece.histogram))
-            self._kept[key] = Piece(next(moved), next(moved), next(moved), piece.anchors)
+            allowance, self._memory_left = self._memory_left, 0
+            with suppress(torch.OutOfMemoryError):  # a full card only ends the caching there
+                moved = (t.to(self.device) for t in (piece.pixels, piece.planes, piece.histogram))
+                self._kept[key] = Piece(next(moved), next(moved), next(moved), piece.anchors)
+                self._memory_left = allowance - size
         elif size <= self._disk_left:
             allowance, self._disk_left = self._disk_left, 0
             with suppress(OSError):  # a full disk only ends the caching
@@ -122,7 +125,7 @@ class Bank:
         arrays = []
         for array in (piece.pixels.numpy(), piece.planes.numpy()):
             arrays.append((self._file.seek(0, 2), array.dtype, array.shape))
-            self._file.write(array.tobytes())
+            self._file.write(np.ascontiguousarray(array).data)
         self._file.flush()
         return _OnDisk(arrays, piece.histogram, piece.anchors)
 
@@ -139,9 +142,14 @@ class Bank:
 def _cut(image: ImageFile, scale: float) -> list[Window]:
     """The whole image or, where it is large and has windows, a grid of nearly equal parts."""
     side = min(_PIECE_SIDE / scale, _MOST_READ_SIDE) if image.windowed else math.inf
+    return _grid(image.height, image.width, side)
+
+
+@lru_cache(maxsize=64)  # most of a large set's images have one size
+def _grid(height: int, width: int, side: float) -> list[Window]:
     rows, columns = (
         np.linspace(0, length, max(round(length / side), 1) + 1, dtype=int).tolist()
-        for length in (image.height, image.width)
+        for length in (height, width)
     )
     return [
         Window(top, left, bottom - top, right - left)
@@ -156,6 +164,8 @@ def _resample(plane: np.ndarray, size: tuple[int, int], how: Image.Resampling) -
 
 def _resized(pixels: np.ndarray, size: tuple[int, int], form: PixelFormat) -> np.ndarray:
     """Pillow's bilinear filter is the one that prediction uses."""
+    if pixels.dtype == np.uint8 and form.bands == 3:
+        return _resample(pixels, size, Image.Resampling.BILINEAR).copy()
     values = pixels
     if pixels.dtype != np.uint8:
         # Clipped first, so that a no-data value such as −9999 does not swamp its neighbours.
@@ -176,13 +186,17 @@ def _histogram(pixels: np.ndarray, valid: np.ndarray, form: PixelFormat) -> np.n
 
 
 def _anchors(labels: np.ndarray, seed: int) -> dict[int, np.ndarray]:
-    order = np.argsort(labels, axis=None, kind="stable")
-    ends = np.bincount(labels.ravel(), minlength=IGNORE + 1)[:IGNORE].cumsum().tolist()
-    random = np.random.default_rng(seed)
-    return {
-        label: np.stack(
-            np.divmod(order[random.integers(start, end, _ANCHORS_PER_CLASS)], labels.shape[1]), 1
-        )
-        for label, (start, end) in enumerate(pairwise([0, *ends]))
-        if end > start
-    }
+    """Evenly drawn pixels of each class. Sorting runs of a label is quicker than sorting pixels."""
+    flat = labels.ravel()
+    edges = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1], [True]]))
+    order = np.argsort(flat[edges[:-1]], kind="stable")
+    starts, lengths = edges[order], np.diff(edges)[order]
+    before = np.append(0, lengths.cumsum())  # how many pixels the earlier runs hold
+    bounds = before[flat[starts].searchsorted(np.arange(IGNORE + 1, dtype=flat.dtype))]
+    random, anchors = np.random.default_rng(seed), {}
+    for label in np.flatnonzero(np.diff(bounds)).tolist():
+        drawn = random.integers(bounds[label], bounds[label + 1], _ANCHORS_PER_CLASS)
+        runs = before.searchsorted(drawn, side="right") - 1
+        places = starts[runs] + drawn - before[runs]
+        anchors[label] = np.stack(np.divmod(places, labels.shape[1]), 1)
+    return anchors
