@@ -17,6 +17,7 @@ from segshift.core.ranks import own_part, rank
 from segshift.methods.base import Batch
 from segshift.models.zoo import NETWORKS
 from segshift.pseudolabels.drafts import Drafts
+from segshift.training import startup
 from segshift.training.feed import Feed
 from segshift.training.step import Step
 from tests import toys
@@ -75,6 +76,19 @@ def keeping_state(root, name, work):
     torch.save(update.call_args.args[0].state(), root / f"{name}-{rank()}.pt")
 
 
+def train_compiled(root):
+    """Decide by the clock, as ranks with a GPU do, and trace without generating kernels."""
+    with (
+        mock.patch.multiple(startup, _has_graphs=lambda step: True, captured=lambda step, _: step),
+        mock.patch.object(startup, "repays", return_value=True) as repays,
+        mock.patch.object(torch, "compile") as compile_,
+    ):
+        compile_.side_effect = lambda method, **_: torch._dynamo.optimize("eager")(method)
+        toys.train(*data(root)[:2], out=root / "compiled", method="dacs")
+    assert compile_.called
+    (root / f"expected-seconds-{rank()}").write_text(str(repays.call_args.args[0]))
+
+
 def failing(root):
     if rank() == 1:
         Step.prepare = toys.failing_after(5, Step.prepare, InputError("A disk has gone."))
@@ -88,6 +102,7 @@ def working(root):
     rival = {"method": "adaptsegnet", "model": "small", "batch": 3, "steps": 2, "crop": 64}
     rival["set"] = {"model.backbone": "test_resnet", "speed.split": 2}
     keeping_state(root, "rival", lambda: toys.train(source, target, out=root / "rival", **rival))
+    keeping_state(root, "compiled", lambda: train_compiled(root))
     for batch in (1, 3):
         train_on_fixed_crops(root, f"fixed-{batch}", batch)
     toys.train(source, None, test, out=root / "learnt", **LEARNING)
@@ -135,12 +150,17 @@ def test_a_failure_on_one_rank_ends_all_with_its_message(failed):
     assert not failed.stdout
 
 
-@pytest.mark.parametrize("name", ["dacs", "rival"])
+@pytest.mark.parametrize("name", ["dacs", "rival", "compiled"])
 def test_ranks_end_with_equal_weights_statistics_and_moments(root, worked, name):
     first, second = (torch.load(root / f"{name}-{number}.pt") for number in (0, 1))
     floats = [key for key in first if first[key].is_floating_point()]
     assert first["skipped"] == 0
     assert [key for key in floats if not torch.equal(first[key], second[key])] == []
+
+
+def test_ranks_decide_on_compiling_from_one_figure(root, worked):
+    first, second = (float((root / f"expected-seconds-{n}").read_text()) for n in (0, 1))
+    assert first == second > 0
 
 
 @pytest.mark.parametrize("batch", [1, 3])
