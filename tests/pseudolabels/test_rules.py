@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 
 from segshift.pseudolabels.rules import RULES, VOTING_RULES, Average, cast_ballots
 from segshift.pseudolabels.settings import FusionSettings
@@ -68,6 +69,16 @@ def test_a_tie_goes_to_the_lowest_class(rule):
     probabilities = torch.stack([row([(2, 0.75)]), row([(1, 0.75)])])
     labels, _ = settle(rule, probabilities, torch.ones(2) / 2, torch.ones(2, 3))
     assert labels.item() == 1
+
+
+@pytest.mark.parametrize(("teachers", "window"), [(4, 5), (12, 5), (3, 63)])
+def test_majority_counts_every_vote_in_the_window(teachers, window):
+    logits = torch.randn(teachers, 3, 9, 12, generator=torch.Generator().manual_seed(0))
+    logits[:, 0] += 2.5  # so that the counts of many teachers would overflow a byte
+    votes = F.one_hot(logits.argmax(1), 3).sum(0).permute(2, 0, 1).float()
+    nearby = F.conv2d(votes[:, None], torch.ones(1, 1, window, window), padding="same")[:, 0]
+    labels, _ = settle("majority", logits.softmax(1), None, torch.ones(teachers, 3), window)
+    assert torch.equal(labels, nearby.round().masked_fill(votes == 0, -1).argmax(0))
 
 
 def test_a_window_without_claims_has_no_label():

@@ -1,15 +1,28 @@
 """From coarse scores to labels and confidence, without enlarging all classes at once."""
 
+import math
+
 import cv2
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_MOST_SCORES_AT_ONCE = 64_000_000
+
 
 def enlarge(scores: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
+    """Bilinear, for N×C×h×w float scores that need no gradient."""
     if scores.shape[-2:] == size:
         return scores
-    return F.interpolate(scores, size=size, mode="bilinear", align_corners=align_corners)
+    if align_corners or not (scores.is_cpu and scores.is_contiguous()):
+        return F.interpolate(scores, size=size, mode="bilinear", align_corners=align_corners)
+    # Plane by plane, OpenCV is vectorised and PyTorch is not.
+    enlarged = scores.new_empty(*scores.shape[:2], *size)
+    for plane, out in zip(
+        *(each.flatten(0, 1).numpy() for each in (scores, enlarged)), strict=True
+    ):
+        cv2.resize(plane, size[::-1], dst=out)
+    return enlarged
 
 
 def best_classes(
@@ -20,23 +33,21 @@ def best_classes(
     A running maximum needs no more memory for many classes than for two, and every step is
     vectorised, which `argmax` across channels is not on a CPU.
     """
-    planes = (_enlarge_plane(p, size, align_corners) for p in scores.contiguous().unbind(1))
+    if not scores.is_cpu and scores.shape[:2].numel() * math.prod(size) <= _MOST_SCORES_AT_ONCE:
+        best, labels = enlarge(scores, size, align_corners).max(1)
+        return labels.to(torch.uint8), best
+    planes = (
+        enlarge(plane, size, align_corners)[:, 0] for plane in scores.contiguous().split(1, dim=1)
+    )
     best = next(planes).clone()
-    labels = torch.zeros_like(best, dtype=torch.uint8)
+    labels, wins = torch.zeros_like(best), torch.empty_like(best)  # bools are not vectorised
     for index, plane in enumerate(planes, start=1):
-        torch.maximum(labels, (plane > best).view(torch.uint8).mul_(index), out=labels)
+        torch.maximum(labels, torch.gt(plane, best, out=wins).mul_(index), out=labels)
         torch.maximum(best, plane, out=best)
-    return labels, best
-
-
-def _enlarge_plane(plane: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
-    """N×h×w to N×H×W. OpenCV's enlargement is vectorised, and five times as fast on a CPU."""
-    if plane.is_cpu and len(plane) == 1 and not align_corners and plane.shape[1:] != size:
-        return torch.from_numpy(cv2.resize(plane[0].numpy(), size[::-1]))[None]
-    return enlarge(plane[:, None], size, align_corners)[:, 0]
+    return labels.to(torch.uint8), best
 
 
 def confidence_bytes(scores: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
     """The top probability at the scores' own resolution, enlarged: N×H×W, out of 255."""
-    top = scores.softmax(1).amax(1)
-    return _enlarge_plane(top, size, align_corners).mul_(255).round_().to(torch.uint8)
+    top = scores.softmax(1).amax(1, keepdim=True)
+    return enlarge(top, size, align_corners)[:, 0].mul_(255).round_().to(torch.uint8)

@@ -4,14 +4,15 @@ Ties go to the lowest class, then to the first teacher. `mean` and `weighted` ne
 are the argmax of a running `Average`.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from segshift.core.limits import IGNORE
+from segshift.inference.decoding import best_classes
 from segshift.ops.pixels import resize
 
 
@@ -36,7 +37,7 @@ class Average:
         total = self._sums.pop(finest)
         while self._sums:
             total += resize(self._sums.popitem()[1], finest)
-        return total if self._weight == 1 else total.div_(self._weight)
+        return total if math.isclose(self._weight, 1) else total.mul_(1 / self._weight)
 
 
 @dataclass(frozen=True)
@@ -54,22 +55,23 @@ class Ballot:
     window: int
 
     def votes(self) -> Tensor:
-        """C×H×W: how many teachers propose each class."""
-        counts = torch.zeros_like(self.owned)
-        return counts.scatter_add_(0, self.labels, torch.ones_like(self.confidences))
+        """C×H×W: how many teachers propose each class; in bytes, if a window's sum fits one."""
+        dtype = torch.uint8 if len(self.labels) * self.window**2 <= 255 else torch.int32
+        counts = torch.zeros_like(self.owned, dtype=dtype)
+        return counts.scatter_add_(0, self.labels, torch.ones_like(self.labels, dtype=dtype))
 
 
 def cast_ballots(answers: Iterable[Tensor], ious: Tensor, window: int) -> list[Ballot]:
     """One for each image, from each teacher's N×C×H×W probabilities, holding one at a time."""
     owners, tops, owned = ious.argmax(0).tolist(), [], torch.empty(0)
     for teacher, answer in enumerate(answers):
-        tops.append(answer.max(1))
+        tops.append(best_classes(answer, (answer.shape[2], answer.shape[3]), False))
         if teacher == 0:
             owned = answer  # later teachers overwrite the classes that are theirs
         elif theirs := [label for label, owner in enumerate(owners) if owner == teacher]:
             owned[:, theirs] = answer[:, theirs]
-    confidences, labels = (torch.stack(part, 1) for part in zip(*tops, strict=True))
-    ious = ious.to(owned.device)
+    labels, confidences = (torch.stack(part, 1) for part in zip(*tops, strict=True))
+    labels, ious = labels.long(), ious.to(owned.device)
     return [Ballot(*parts, ious, window) for parts in zip(labels, confidences, owned, strict=True)]
 
 
@@ -90,15 +92,13 @@ def priority(ballot: Ballot) -> Fused:
 
 def majority(ballot: Ballot) -> Fused:
     """Of the classes proposed at a pixel, the one with most votes in the window around it."""
-    votes = ballot.votes()
-    _, labels = _window_sum(votes, ballot.window).masked_fill_(votes == 0, -1).max(0)
+    labels = _most_supported(ballot, _window_sum(ballot.votes(), ballot.window))
     return labels, (ballot.confidences * (ballot.labels == labels)).amax(0)
 
 
 def pixel_vote(ballot: Ballot) -> Fused:
     """The class with most votes at the pixel. It has no confidence, so every pixel is kept."""
-    counts, labels = ballot.votes().max(0)
-    return labels, torch.ones_like(counts)
+    return _most_supported(ballot, ballot.votes()), torch.ones_like(ballot.confidences[0])
 
 
 def channel_wise(ballot: Ballot) -> Fused:
@@ -121,10 +121,20 @@ def _follow(ballot: Ballot, merit: Tensor) -> Fused:
     return labels, ballot.confidences.gather(0, teacher[None])[0]
 
 
+def _most_supported(ballot: Ballot, support: Tensor) -> Tensor:
+    """Of the classes proposed at each pixel, the one with most of C×H×W `support`."""
+    merit = support.gather(0, ballot.labels)
+    return ballot.labels.masked_fill(merit < merit.amax(0), IGNORE).amin(0)
+
+
 def _window_sum(planes: Tensor, window: int) -> Tensor:
-    for kernel in ((window, 1), (1, window)):
-        padding = kernel[0] // 2, kernel[1] // 2
-        planes = F.avg_pool2d(planes, kernel, 1, padding, divisor_override=1)
+    for axis in (-2, -1):
+        summed, length = planes.clone(), planes.shape[axis]
+        for shift in range(1, min(window // 2 + 1, length)):
+            for start, origin in ((0, shift), (shift, 0)):
+                overlap = length - shift
+                summed.narrow(axis, start, overlap).add_(planes.narrow(axis, origin, overlap))
+        planes = summed
     return planes
 
 
