@@ -1,5 +1,6 @@
 """From a PyTorch network to an ONNX graph of its scores."""
 
+import gc
 import io
 import logging
 import warnings
@@ -8,6 +9,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 import onnx
 import torch
+from torch import Tensor, nn
 
 from segshift.core.errors import InputError
 from segshift.inference.folding import folded_scorer
@@ -38,14 +40,36 @@ def quietly() -> Iterator[None]:
         logging.root.handlers[:] = handlers  # logging through the root logger installs one
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """The exporter makes millions of objects, and looking for cycles in them takes seconds."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _Clamp(nn.Module):
+    """ReLU6, which the exporter would take apart slowly and then put together again."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.clamp(0.0, 6.0)
+
+
 def trace(model: Model, size: tuple[int, int] | None) -> onnx.ModelProto:
     """A graph from N×bands×H×W in 0..1 to coarse scores; with `size`, for one such image only."""
     # Folding first leaves the exporter far fewer operations to follow.
     scorer = folded_scorer(model.network, torch.device("cpu"))
+    for name, module in list(scorer.named_modules()):
+        if isinstance(module, nn.ReLU6):
+            scorer.set_submodule(name, _Clamp())
     example = torch.zeros(1 if size else 2, model.card.pixels.bands, *(size or _EXAMPLE_SIZE))
     free = None if size else ({0: "batch", 2: "working_height", 3: "working_width"},)
     try:
-        with quietly():
+        with quietly(), _uncollected():
             program = torch.onnx.export(
                 scorer,
                 (example,),
