@@ -1,113 +1,68 @@
 """Time segshift on this CPU, each figure beside its baseline from the same run.
 
-    pip install ".[bench]" && python benchmarks/cpu.py
+    pip install ".[bench]" && python benchmarks/cpu.py [SECTION ...]
 
-Weights are random and images are drawn, so nothing is downloaded.
+Weights start random and images are drawn, so nothing is downloaded.
 """
 
+import argparse
 import os
-import shutil
 import tempfile
+import time
 from pathlib import Path
 
-import numpy as np
-import onnxruntime
-import segmentation_models_pytorch as smp
-import torch
-from calls import process_cost
-from drawing import draw_folder
-from figures import compare, heading, row, seconds
-from PIL import Image
+from commands import time_commands, time_starting
+from figures import compare, heading
+from fusing import time_fusing
+from prediction import time_prediction
 from steps import step_seconds
+from workshop import Workshop
 
-import segshift
-from segshift.core.progress import console
-from segshift.exporting.tracing import quietly
+from segshift.core.progress import console, duration
+from segshift.models.zoo import NETWORKS
 
-CLASSES = 11
-USUAL, LARGE = 10, 100
-STEPS = [
-    ("small", "source-only"),
-    ("small", "dacs"),
-    ("deeplabv3plus-mobilenetv2", "source-only"),
-    ("dinov2-small", "source-only"),
-]
+LIGHT = "small", "dinov2-small", "deeplabv2-mobilenetv2", "deeplabv3plus-mobilenetv2"
+SECONDS_A_STEP_IS_TIMED = 1.0
 
 
-def time_steps(data):
-    def timed(model, method, plain):
-        settings = {"model": model, "method": method, "crop": 224, "batch": 4}
-        return step_seconds(data, settings | {"speed.plain": plain}, "cpu")
+def time_steps(shop):
+    def timed(model, method, batch, crop, plain):
+        settings = {"model": model, "method": method, "batch": batch, "crop": crop}
+        settings["speed.plain"] = plain
+        return step_seconds(shop.usual, settings, "cpu", SECONDS_A_STEP_IS_TIMED)
 
+    cases = [("small", "dacs", 4, 224)]
+    cases += [(name, "source-only", *((4, 224) if name in LIGHT else (2, 96))) for name in NETWORKS]
     # Plain ones first: a tuned step changes the allocator for the rest of the process.
-    plain = [timed(*case, plain=True) for case in STEPS]
-    heading("A training step, four 224² crops a domain", "segshift", "`speed.plain`", "Ratio")
-    for (model, method), baseline in zip(STEPS, plain, strict=True):
-        compare(f"`{model}`, `{method}`", timed(model, method, plain=False), baseline)
+    plain = [timed(*case, plain=True) for case in cases]
+    heading("A training step, with no layer frozen", "segshift", "`speed.plain`", "Ratio")
+    for case, baseline in zip(cases, plain, strict=True):
+        compare("`{}`, `{}`, {} crops of {}²".format(*case), timed(*case, plain=False), baseline)
 
 
-def time_prediction(run, data, scratch):
-    peer = smp.DeepLabV3Plus("mobilenet_v2", encoder_weights=None, classes=CLASSES).eval()
-    paths = sorted((data / "images").iterdir())
-
-    @torch.inference_mode()
-    def peer_loop():
-        for path in paths:
-            image = torch.from_numpy(np.array(Image.open(path))).permute(2, 0, 1)[None] / 255
-            labels = peer(image).argmax(1)[0].byte().numpy()
-            Image.fromarray(labels).save(scratch / "peer.png")
-
-    heading("An image of 1024×512", "segshift", "The peer", "Ratio")
-    ours = seconds(lambda: segshift.predict(run, data, scratch / "masks"))
-    compare("A folder of 100, files to files", ours / len(paths), seconds(peer_loop) / len(paths))
-
-    image = np.array(Image.open(paths[0]))[None]
-    floats = image.transpose(0, 3, 1, 2) / np.float32(255)
-    with quietly():
-        torch.onnx.export(peer, (torch.from_numpy(floats),), scratch / "peer.onnx", verbose=False)
-
-    def session_seconds(path, pixels, finish):
-        session = onnxruntime.InferenceSession(path)
-        feed = {session.get_inputs()[0].name: np.ascontiguousarray(pixels)}
-        return seconds(lambda: finish(session.run(None, feed)[0]), repeats=21)
-
-    ours = session_seconds(run / "model.onnx", image, lambda labels: labels)
-    for name, finish in (("labels", lambda s: s.argmax(1)), ("logits alone", lambda s: s)):
-        theirs = session_seconds(scratch / "peer.onnx", floats, finish)
-        compare(f"The ONNX file; the peer's gives {name}", ours, theirs)
-
-
-def time_commands(run, folders, scratch):
-    out = scratch / "out"
-    commands = {
-        "check": lambda data: ["check", "--source", data],
-        "predict": lambda data: ["predict", run, data, "--out", out],
-        "evaluate": lambda data: ["evaluate", run, "--test", data],
-        "fuse": lambda data: ["fuse", run, "--target", data, "--rule", "majority", "--out", out],
-    }
-    heading("A whole command, with a cold cache", f"{USUAL} images", f"{LARGE} images")
-    for name, words in commands.items():
-        figures = []
-        for data in folders:
-            for leftover in (out, scratch / "cache"):
-                shutil.rmtree(leftover, ignore_errors=True)
-            figures.append(str(process_cost("-m", "segshift", *words(data))))
-        row(f"`{name}`", *figures)
-    row("`--help`", str(process_cost("-m", "segshift", "--help")), "")
+SECTIONS = {
+    "steps": time_steps,
+    "prediction": time_prediction,
+    "fusing": time_fusing,
+    "commands": time_commands,
+    "starting": time_starting,
+}
 
 
 def main():
-    console.quiet = True
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        os.environ["SEGSHIFT_CACHE"] = str(scratch / "cache")
-        usual, large = (draw_folder(scratch / str(count), count) for count in (USUAL, LARGE))
-        time_steps(usual)
-        run = scratch / "run"
-        segshift.train(usual, out=run, weights="none", steps=60)
-        segshift.export(run, run / "model.onnx")
-        time_prediction(run, large, scratch)
-        time_commands(run, (usual, large), scratch)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
+    chosen = parser.parse_args().sections or SECTIONS
+    if unknown := set(chosen) - set(SECTIONS):
+        parser.error(f"there is no section {min(unknown)}; choose from {', '.join(SECTIONS)}")
+    console.quiet, began = True, time.perf_counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        shop = Workshop(Path(scratch))
+        os.environ["SEGSHIFT_CACHE"] = str(shop.cache)
+        for name, section in SECTIONS.items():
+            if name in chosen:
+                section(shop)
+    print(f"\nThis took {duration(time.perf_counter() - began)}.")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,65 @@
+"""What fusing costs beside running the teachers.
+
+The difference of two long times would be noise, so fusing is timed on replayed logits.
+"""
+
+import shutil
+from unittest import mock
+
+import torch
+from figures import heading, milliseconds, row, seconds
+from workshop import SIZE
+
+from segshift.data.domains import open_target
+from segshift.data.mask_files import mask_encoding
+from segshift.models.card import Model, NetworkSettings
+from segshift.models.storage import load_model, save_model
+from segshift.models.zoo import build_network
+from segshift.pseudolabels.fusion import fuse_folder
+from segshift.pseudolabels.polling import Poll
+from segshift.pseudolabels.settings import FusionSettings
+from segshift.pseudolabels.teachers import ModelTeacher, Panel
+
+TEACHERS = 4
+_FUSED_IMAGES = 10
+
+
+def time_fusing(shop):
+    models = {"small": shop.run, "dinov2-small": _untrained("dinov2-small", shop)}
+    target = open_target(shop.folder(_FUSED_IMAGES, SIZE))
+    title = "{} teachers, an image of {}×{}".format(TEACHERS, *SIZE)
+    heading(title, "The teachers", "The rule", "The rule, with reading and writing")
+    for name, model in models.items():
+        for rule, how in (("weighted", "with flips"), ("majority", "without")):
+            teachers, *fusing = _costs(model, rule, target, shop.root / f"fused-{name}")
+            shares = (f"{milliseconds(cost)}, {100 * cost / teachers:.1f}%" for cost in fusing)
+            row(f"`{name}`, `{rule}`, {how}", milliseconds(teachers), *shares)
+
+
+def _untrained(name, shop):
+    card = load_model(shop.run).card.model_copy(update={"network": NetworkSettings(name=name)})
+    network, path = build_network(card.network, len(card.classes), 3, "none"), shop.root / name
+    save_model(Model(network.eval(), card), path / "model.safetensors")
+    return path
+
+
+def _costs(model, rule, target, out):
+    """Seconds an image for the teachers, for the rule, and for all of `fuse` but the teachers."""
+    teacher, settings = ModelTeacher("teacher", model, "cpu"), FusionSettings(rule=rule)
+    classes, predictor, device = teacher.classes, teacher.predictor, torch.device("cpu")
+    ious = [[0] * len(classes)] * TEACHERS
+    panel = Panel([teacher] * TEACHERS, classes, [1 / TEACHERS] * TEACHERS, ious)
+    poll, rasters = Poll(panel, settings, device), [target.images[0].read()]
+    images = predictor.working_images(rasters)
+
+    def run_one():
+        return list(predictor.views(images, poll.flip, settings.scales))
+
+    def fuse():
+        shutil.rmtree(out, ignore_errors=True)
+        fuse_folder(panel, target, out, settings, mask_encoding("index", classes), device)
+
+    logits, running = run_one(), seconds(run_one, repeats=3)
+    with mock.patch.object(predictor, "views", return_value=logits):
+        in_memory = seconds(lambda: poll.ask([], rasters), repeats=5)
+        return TEACHERS * running, in_memory, seconds(fuse) / len(target)
