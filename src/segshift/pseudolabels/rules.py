@@ -124,7 +124,7 @@ def _follow(ballot: Ballot, merit: Tensor) -> Fused:
 def _most_supported(ballot: Ballot, support: Tensor) -> Tensor:
     """Of the classes proposed at each pixel, the one with most of C×H×W `support`."""
     merit = support.gather(0, ballot.labels)
-    return ballot.labels.masked_fill(merit < merit.amax(0), IGNORE).amin(0)
+    return ballot.labels.to(torch.uint8).masked_fill_(merit < merit.amax(0), IGNORE).amin(0)
 
 
 def _window_sum(planes: Tensor, window: int) -> Tensor:
