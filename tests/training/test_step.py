@@ -13,7 +13,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd", "muon"])
 def test_fused_optimisers_skip_and_unscale_through_the_hook(data, optimizer, device):
     """`found_inf` and `grad_scale` are PyTorch's internals, which a release could rename."""
 

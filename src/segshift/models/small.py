@@ -21,6 +21,10 @@ class Small(Segmenter):
         self.decoder = PyramidDecoder(channels, backbone.feature_info.reduction(), num_classes)
         self.aux_head = nn.Conv2d(channels[-2], num_classes, 1) if settings.aux_head else None
 
+    def backbone_layers(self) -> list[list[nn.Parameter]]:
+        layers = (list(module.parameters(recurse=False)) for module in self.backbone.modules())
+        return [layer for layer in layers if layer]
+
     def decode(self, normalised: Tensor) -> Prediction:
         maps = self.backbone(normalised)
         aux = self.aux_head(maps[-2]) if self.aux_head else None

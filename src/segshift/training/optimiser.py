@@ -7,7 +7,10 @@ from torch import Tensor, nn
 
 from segshift.methods.base import Method
 from segshift.models.segmenter import Segmenter
+from segshift.training.muon import Muon, suits_muon
 from segshift.training.settings import TrainSettings
+
+Groups = list[dict[str, Any]]
 
 
 def freeze(network: Segmenter, settings: TrainSettings) -> None:
@@ -40,7 +43,7 @@ def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
     return warm * (1 - step / steps) ** settings.decay_power
 
 
-def _student_groups(network: Segmenter, settings: TrainSettings) -> list[dict[str, Any]]:
+def _student_groups(network: Segmenter, settings: TrainSettings) -> Groups:
     top = settings.backbone_lr
     top = settings.lr * network.backbone_rate if top is None else top
     rates = {
@@ -51,10 +54,18 @@ def _student_groups(network: Segmenter, settings: TrainSettings) -> list[dict[st
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in network.parameters():
         if parameter.requires_grad:
-            spared = settings.optimizer == "adamw" and parameter.ndim <= 1
+            spared = settings.optimizer in ("adamw", "muon") and parameter.ndim <= 1
             key = rates.get(parameter, settings.lr), 0.0 if spared else settings.weight_decay
             groups.setdefault(key, []).append(parameter)
     return [{"params": ps, "lr": lr, "weight_decay": decay} for (lr, decay), ps in groups.items()]
+
+
+def _set_apart_for_muon(groups: Groups, num_classes: int) -> tuple[Groups, Groups]:
+    def part(suited: bool) -> Groups:
+        chosen = ([p for p in g["params"] if suits_muon(p, num_classes) == suited] for g in groups)
+        return [group | {"params": ps} for group, ps in zip(groups, chosen, strict=True) if ps]
+
+    return part(True), part(False)
 
 
 class Optimisers:
@@ -67,11 +78,14 @@ class Optimisers:
         adam_options: dict[str, Any] = options | {"capturable": fused and device.type == "cuda"}
         groups = _student_groups(method.student, settings)
         self.optimisers: list[torch.optim.Optimizer] = []
+        if settings.optimizer == "muon":
+            mixing, groups = _set_apart_for_muon(groups, method.student.num_classes)
+            self.optimisers += [Muon(mixing)] if mixing else []
         if groups and settings.optimizer == "sgd":
             sgd = torch.optim.SGD(groups, momentum=0.9, nesterov=settings.nesterov, **options)
             self.optimisers.append(sgd)
         elif groups:  # a translator's student is fixed
-            adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+            adam = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.AdamW
             self.optimisers.append(adam(groups, **adam_options))
         for helper in method.helpers():
             parameters = helper.module.parameters()
@@ -98,7 +112,7 @@ class Optimisers:
     def _blank_state(
         self, optimiser: torch.optim.Optimizer, parameter: Tensor
     ) -> dict[str, Tensor]:
-        if isinstance(optimiser, torch.optim.SGD):
+        if isinstance(optimiser, torch.optim.SGD | Muon):
             return {"momentum_buffer": torch.zeros_like(parameter)}
         return {
             "step": torch.zeros((), device=parameter.device if self.fused else "cpu"),

@@ -49,8 +49,8 @@ class TrainSettings(Settings):
     """Crops a step from each domain. Left out, it is 8 on a GPU."""
     crop: Size | None = None
     """Width and height of the crops. Left out, it suits the images and the device."""
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    """SGD has a momentum of 0.9."""
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
+    """SGD has a momentum of 0.9. Muon takes the convolutions, and leaves the rest to AdamW."""
     nesterov: bool = False
     """Nesterov momentum, for SGD."""
     lr: float = Field(default=1e-3, gt=0)
@@ -58,12 +58,12 @@ class TrainSettings(Settings):
     backbone_lr: float | None = Field(default=None, ge=0)
     """Peak learning rate of the backbone's last layer. Left out, it suits the network."""
     layer_decay: float = Field(default=1.0, gt=0, le=1)
-    """Each layer of a transformer learns at this multiple of the next one's rate."""
+    """Each layer of DINOv2 or `small` learns at this multiple of the next one's rate."""
     frozen_share: float = Field(default=0.0, ge=0, le=1)
-    """The share of a transformer's layers, from the input on, that do not learn. Left out, a CPU
-    fixes half of DINOv2's, or all of them for crops of 168 pixels or more."""
+    """The share of the backbone's layers, from the input on, that do not learn. Left out, a CPU
+    fixes some of a pretrained DINOv2's or `small`'s."""
     weight_decay: float = Field(default=0.01, ge=0)
-    """With AdamW, biases and norms are spared."""
+    """With AdamW and Muon, biases and norms are spared."""
     warmup: float = Field(default=0.05, ge=0, lt=1)
     """The share of steps over which the rate rises from 0."""
     decay_power: float = Field(default=0.9, ge=0)
