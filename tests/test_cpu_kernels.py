@@ -24,6 +24,15 @@ CASES = {
 }
 
 
+def test_attention_in_pieces_is_pytorch_s_own_up_to_rounding():
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 1, 2, 1500, 8)
+    with autocast(torch.device("cpu"), torch.bfloat16):
+        fast = F.scaled_dot_product_attention(*inputs).float()
+    exact = F.scaled_dot_product_attention(*inputs)
+    assert (fast - exact).norm() < 0.02 * exact.norm()
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_values_and_gradients_are_pytorch_s_own_up_to_rounding(case):
     torch.manual_seed(0)

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 _MOST_TOKENS = 4096
+_CACHED_SCORES = 2**20
 _LARGEST_MATRIX_SIDE = 1024
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -31,9 +32,17 @@ def _convolution(images: Tensor, weight: Tensor, *rest: Any, **named: Any) -> Te
 def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any) -> Tensor:
     """Two matrix products beat the fused kernel, as long as the scores fit in memory."""
     has_options = any(isinstance(option, Tensor) or option for option in (*rest, *named.values()))
-    if has_options or key.shape[-2] > _MOST_TOKENS:
+    learns = query.requires_grad or key.requires_grad or value.requires_grad
+    if has_options or (learns and key.shape[-2] > _MOST_TOKENS):
         return F.scaled_dot_product_attention(query, key, value, *rest, **named)
-    return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
+    query = query * query.shape[-1] ** -0.5
+    if learns or query.shape[:-1].numel() * key.shape[-2] <= 2 * _CACHED_SCORES:
+        return (query @ key.mT).softmax(-1) @ value
+    # With nothing to keep for a backward pass, the scores can stay in the processor's cache.
+    rows = max(_CACHED_SCORES // key.shape[-2], 1)
+    heads = zip(query.flatten(0, -3), key.flatten(0, -3), value.flatten(0, -3), strict=True)
+    parts = [(part @ k.T).softmax(-1) @ v for q, k, v in heads for part in q.split(rows)]
+    return torch.cat(parts).view(*query.shape[:-1], -1)
 
 
 def _interpolation(planes: Tensor, *rest: Any, **named: Any) -> Tensor:

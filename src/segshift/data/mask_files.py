@@ -1,5 +1,6 @@
 """Writing masks and byte maps beside one another, in a mirror of the input tree."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -140,4 +141,5 @@ def _writer(
         picture = Image.fromarray((values[:, 0] if values.shape[1] == 1 else values)[canvas])
         if palette is not None:
             picture.putpalette(palette.tobytes())
-        picture.save(partial, compress_level=3)
+        # Masks are runs of one value, so this is both quicker and smaller than the default.
+        picture.save(partial, compress_level=1, compress_type=zlib.Z_RLE)
