@@ -18,10 +18,10 @@ U_NET = """
 """
 
 
-def outside(folder, card=CARD, body=IDENTITY, shape="N, 3, H, W"):
+def outside(folder, card=CARD, body=IDENTITY, shape="N, 3, H, W", logits=None):
     """By default, a model whose logits are its normalised input."""
     header = '<ir_version: 9, opset_import: ["": 18]>'
-    text = f"{header} net (float[{shape}] x) => (float[{shape}] y) {{ {body} }}"
+    text = f"{header} net (float[{shape}] x) => (float[{logits or shape}] y) {{ {body} }}"
     onnx.save(onnx.parser.parse_model(text), folder / "net.onnx")
     if card:
         (folder / "net.yaml").write_text(card)

@@ -1,26 +1,64 @@
 """What can be said of a finished stage's model. Test labels are read here, and steer nothing."""
 
-from segshift.core.estimates import Estimate
+from pathlib import Path
+
+from segshift.core.estimates import Comparison, Estimate
+from segshift.core.files import content_digest
 from segshift.core.progress import say
-from segshift.inference.predictor import load_predictor
+from segshift.inference.predictor import Predictor, load_predictor
 from segshift.inference.scoring import Scores, evaluate_model
-from segshift.models.storage import load_model
+from segshift.models.storage import MODEL_FILE, load_model
 from segshift.pipeline.job import Job
-from segshift.pipeline.recipe import StageSettings
-from segshift.pseudolabels.ranking import estimate
+from segshift.pipeline.recipe import BASELINE, STUDENT, StageSettings
+from segshift.pipeline.verdict import Verdict, judge
+from segshift.pseudolabels.comparison import compare
+from segshift.pseudolabels.ranking import SCORE_VERSION, estimate
 from segshift.reporting.summary import ModelSummary
 
 
-def estimate_of(job: Job, stage: str) -> Estimate:
-    folder, target = job.run.folder(stage), job.target
+def estimate_of(job: Job, stage: str, scale: float | None = None) -> Estimate:
+    """With `scale`, the score that the stage's model would have at that working scale."""
+    target = job.target
     assert target
 
     def find() -> Estimate:
-        predictor = load_predictor(folder, job.device, exact=job.recipe.speed.plain)
+        predictor = _predictor(job, stage)
+        predictor.card = predictor.card.model_copy(update={"scale": scale or predictor.card.scale})
         return estimate(predictor, target, job.evidence)
 
-    seen = target.stamp, job.run.record.inputs.get("source folder")  # held-out images too
-    return job.run.remembered(folder / "estimate.json", seen, Estimate, find)
+    note = job.run.folder(stage) / (f"estimate-at-{scale:g}.json" if scale else "estimate.json")
+    return job.run.remembered(note, _basis(job, target.stamp), Estimate, find)
+
+
+def verdict_of(job: Job) -> Verdict:
+    """Judge the student and the baseline in `job.summary`, and note the figures there."""
+    summary, images = job.summary, job.unseen or job.target
+    source, evidence = job.source, job.evidence
+    assert images
+    assert source
+    assert evidence
+    stages = [Path(teacher.folder).name for teacher in summary.teachers]
+    best = max(stages, key=lambda stage: estimate_of(job, stage).score, default=None)
+
+    def find() -> Comparison:
+        models = _predictor(job, STUDENT), _predictor(job, BASELINE)
+        teacher = _predictor(job, best) if best else None
+        return compare(*models, teacher, images, source, evidence, unseen=bool(job.unseen))
+
+    rivals = [content_digest(job.run.folder(s) / MODEL_FILE) for s in (BASELINE, best) if s]
+    note, basis = job.run.folder(STUDENT) / "comparison.json", _basis(job, images.stamp, *rivals)
+    summary.comparison = job.run.remembered(note, basis, Comparison, find)
+    estimates = estimate_of(job, STUDENT), estimate_of(job, BASELINE)
+    return judge(*estimates, estimate_of(job, best) if best else None, summary.comparison)
+
+
+def _predictor(job: Job, stage: str) -> Predictor:
+    return load_predictor(job.run.folder(stage), job.device, exact=job.recipe.speed.plain)
+
+
+def _basis(job: Job, *stamps: str) -> list[object]:
+    """What a stored figure depends on. The source's stamp covers its held-out images too."""
+    return [SCORE_VERSION, job.run.record.inputs.get("source folder"), *stamps]
 
 
 def appraise(job: Job, name: str, stage: str, settings: StageSettings, exact: bool) -> ModelSummary:

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from segshift.core.estimates import Estimate
+from segshift.core.estimates import NOTABLE_SHARE, Comparison, Estimate, Gap
 
+_LEAST_GAIN = 1.0
+"""The estimated gain errs on the high side, so less than this is no reason to ship the student."""
 _CLEAR_GAP = 3.0
+_TEACHER_LEAD = 2.0
 _LEAST_STABILITY = 40.0
-_NOTABLE_SHARE = 0.005
+_LEAST_LIKENESS = 0.6
 _LOST_FRACTION = 0.1
 
 
@@ -21,39 +24,66 @@ class Verdict:
         return "baseline" if self.word == "did-not-help" else "student"
 
 
-def judge(student: Estimate, baseline: Estimate, teacher: Estimate | None) -> Verdict:
+def judge(
+    student: Estimate, baseline: Estimate, teacher: Estimate | None, comparison: Comparison
+) -> Verdict:
     """`teacher` is the best one.
 
     Training on the target makes a student stable there, right or wrong. So its own score can
-    condemn it, but only a teacher that also beats the baseline can vouch for it.
+    condemn it, but only a teacher that beats the baseline can vouch for it.
     """
-    grounds = [
-        f"The label-free score is {student.score:.1f} for the student and {baseline.score:.1f} "
-        "for the baseline."
-    ]
-    if lost := _lost_by(student, baseline):
+    gain, doubts = comparison.gain, _doubts(baseline, teacher, comparison)
+    grounds = _figures(baseline, teacher, comparison)
+    # Where a sound teacher does not find a class either, the baseline is seeing things.
+    absent = teacher.lost_classes if teacher and not doubts else []
+    if lost := [name for name in _lost_by(student, baseline) if name not in absent]:
         grounds.append(f"The student has all but stopped predicting {', '.join(lost)}.")
         return Verdict("did-not-help", grounds)
-    if student.score < baseline.score - _CLEAR_GAP:
+    if gain is not None and gain < _LEAST_GAIN:
+        grounds.append("That is too little to prefer the student.")
         return Verdict("did-not-help", grounds)
+    if doubts and comparison.score.lead < -_CLEAR_GAP:
+        return Verdict("did-not-help", grounds + doubts)
 
-    doubts = []
-    if student.score < baseline.score + _CLEAR_GAP:
-        doubts.append(f"A gap under {_CLEAR_GAP:g} points can be chance.")
     if student.lost_classes:
-        doubts.append(
+        grounds.append(
             f"The student hardly predicts {', '.join(student.lost_classes)}, which is right only "
             "if the target lacks it."
         )
-    if teacher is None:
-        doubts.append("There is no teacher to confirm it: a student is trained to look stable.")
-    else:
-        grounds.append(f"The best teacher scores {teacher.score:.1f}.")
-        if teacher.score < baseline.score + _CLEAR_GAP:
-            doubts.append("No teacher scores clearly above the baseline.")
-        if teacher.stability < _LEAST_STABILITY:
-            doubts.append("The teacher's labels change much under small changes to an image.")
+    if gain is not None and gain < _CLEAR_GAP:
+        doubts.append(f"A gain under {_CLEAR_GAP:g} points can be chance.")
     return Verdict("unclear" if doubts else "helped", grounds + doubts)
+
+
+def _figures(baseline: Estimate, teacher: Estimate | None, comparison: Comparison) -> list[str]:
+    def both(gap: Gap) -> str:
+        return f"{gap.student:.1f} for the student and {gap.baseline:.1f} for the baseline"
+
+    where = "the target"
+    if comparison.unseen:
+        where = f"{comparison.images} target images kept out of training"
+    figures = [f"On {where}, the label-free score is {both(comparison.score)}."]
+    if teacher and comparison.agreement:
+        figures += [
+            f"Agreement with the best teacher there is {both(comparison.agreement)}.",
+            f"That suggests a change in mIoU of {comparison.gain:+.1f}, or less.",
+            f"That teacher scores {teacher.score:.1f} where the baseline has {baseline.score:.1f}.",
+        ]
+    return figures
+
+
+def _doubts(baseline: Estimate, teacher: Estimate | None, comparison: Comparison) -> list[str]:
+    """Reasons why no teacher can vouch for the student."""
+    if teacher is None or comparison.agreement is None:
+        return ["There is no teacher to confirm it: a student is trained to look stable."]
+    doubts = []
+    if teacher.score < baseline.score + _TEACHER_LEAD:
+        doubts.append("No teacher scores clearly above the baseline.")
+    if teacher.stability < _LEAST_STABILITY:
+        doubts.append("The teacher's labels change much under small changes to an image.")
+    if comparison.likeness is not None and comparison.likeness < _LEAST_LIKENESS:
+        doubts.append("To the teacher, the target's images look unrelated to the source's.")
+    return doubts
 
 
 def _lost_by(student: Estimate, baseline: Estimate) -> list[str]:
@@ -61,6 +91,6 @@ def _lost_by(student: Estimate, baseline: Estimate) -> list[str]:
     return [
         name
         for name in student.lost_classes
-        if baseline.shares[name] >= _NOTABLE_SHARE
+        if baseline.shares[name] >= NOTABLE_SHARE
         and student.shares[name] < _LOST_FRACTION * baseline.shares[name]
     ]

@@ -1,8 +1,9 @@
 """Scoring a model without target labels.
 
-A model that has understood an image labels it alike when it is darker, tinted, noisy and smaller.
-A constant output does so too, so each class's stability counts only as far as the class is still
-predicted, and is joined with the class's IoU on source images that the model did not train on.
+A model that has understood an image labels a smaller mirror image of it alike. Colours are left
+alone, since changing them rewards whichever model trained with like changes. A model can be stable
+and wrong, so the score also takes in its IoU on source images that it did not train on, and how far
+its classes' shares have drifted from the source's.
 """
 
 import copy
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 
 from segshift.core.classes import name_key
-from segshift.core.estimates import Estimate
+from segshift.core.estimates import NOTABLE_SHARE, Estimate
 from segshift.core.limits import IGNORE
 from segshift.core.sampling import spread
 from segshift.data.folders import ImageFolder, LabelledFolder
@@ -23,11 +24,14 @@ from segshift.inference.predictor import Predictor
 from segshift.inference.scoring import class_iou, class_table, confusion
 from segshift.ops.pixels import resize, resize_labels, working_size
 
+SCORE_VERSION = 2
+"""Stored scores of another version are worked out again."""
 PROBE_IMAGES = 16
 _PROBE_SIDE = 640
-_FADED_SHARE = 0.1
-"""A class predicted at under this fraction of its share of the source counts as fading."""
-_NOTABLE_SHARE = 0.005
+_SHRINK = 0.7
+_SOURCE_SAY = 1 / 3
+_LOST_FRACTION = 0.05
+"""A class predicted at under this fraction of its share of the source counts as lost."""
 _WEIGHT_TEMPERATURE = 2.0
 
 
@@ -40,27 +44,23 @@ class SourceEvidence:
 
 
 def estimate(predictor: Predictor, target: ImageFolder, source: SourceEvidence | None) -> Estimate:
+    """The label-free score of `predictor` on `target`, with its parts."""
     classes = predictor.card.classes
-    noise = torch.Generator().manual_seed(0)
-    matrix = np.zeros((len(classes), len(classes) + 1), np.int64)
-    for raster in _probes(target, predictor):
-        images = predictor.working_images([raster])
-        shaken = _labels(predictor, _perturbed(images.cpu(), noise), images.shape[-2:])
-        matrix += confusion(_probe_labels(predictor, raster), shaken, len(classes))
-
+    matrix = np.sum([_shaken(predictor, raster) for raster in probes(target, predictor)], axis=0)
     shares = matrix.sum(1) / max(matrix.sum(), 1)
     stability = np.nan_to_num(class_iou(matrix))
-    per_class, lost = stability, np.zeros(len(classes), bool)
+    per_class, lost, balance = stability, np.zeros(len(classes), bool), None
     source_iou: dict[str, float | None] = {}
+    if source and source.held_out:
+        source_iou = measured_iou(on_source(predictor, source.held_out.folder), source.held_out)
+        joined = stability ** (1 - _SOURCE_SAY) * by_name(source_iou, classes) ** _SOURCE_SAY
+        per_class = np.where(np.isnan(joined), stability, joined)
     if source:
         expected = np.nan_to_num(by_name(source.shares, classes))
-        presence = np.minimum(shares / np.maximum(_FADED_SHARE * expected, 1e-9), 1)
-        lost = (presence < 0.5) & (expected >= _NOTABLE_SHARE)
-        per_class = np.where(expected > 0, stability * presence, np.nan)
-    if source and source.held_out:
-        source_iou = measured_iou(_on_source(predictor, source.held_out), source.held_out)
-        accuracy = by_name(source_iou, classes)
-        per_class = np.where(np.isnan(accuracy), per_class, np.sqrt(per_class * accuracy))
+        # Bhattacharyya's overlap: next to 1 for the drift that real targets have.
+        balance = float(np.sqrt(shares * expected).sum() ** 2)
+        per_class = np.where(expected > 0, balance * per_class, np.nan)
+        lost = (shares < _LOST_FRACTION * expected) & (expected >= NOTABLE_SHARE)
     known = [iou for iou in source_iou.values() if iou is not None]
     # A class of the source that the model does not have at all scores 0.
     counted = sum(share > 0 for share in source.shares.values()) if source else len(classes)
@@ -68,6 +68,7 @@ def estimate(predictor: Predictor, target: ImageFolder, source: SourceEvidence |
         score=np.nansum(per_class) / max(counted, 1),
         per_class=_named(classes, per_class),
         stability=stability.mean(),
+        balance=balance,
         source_miou=float(np.mean(known)) if known else None,
         source_iou=source_iou,
         shares=dict(zip(classes, shares, strict=True)),
@@ -80,26 +81,31 @@ def score_weights(scores: Sequence[float]) -> list[float]:
     return (torch.tensor(scores, dtype=torch.float64) / _WEIGHT_TEMPERATURE).softmax(0).tolist()
 
 
-def _probes(folder: ImageFolder, predictor: Predictor) -> Iterator[Raster]:
-    """A bounded sample of a folder."""
-    for index, window in _views(folder.images, predictor, PROBE_IMAGES):
+def probes(
+    folder: ImageFolder, predictor: Predictor, most: int = PROBE_IMAGES, side: int = _PROBE_SIDE
+) -> Iterator[Raster]:
+    """A bounded sample of a folder; `side` is at the working scale."""
+    for index, window in views(folder.images, predictor, most, side):
         yield folder.images[index].read(window)
 
 
-def _probe_labels(predictor: Predictor, raster: Raster) -> np.ndarray:
-    """Labels at the working scale, with IGNORE on no-data."""
+def _shaken(predictor: Predictor, raster: Raster) -> np.ndarray:
+    """The confusion between the labels for a raster and for its smaller mirror image."""
     images = predictor.working_images([raster])
-    labels = _labels(predictor, images, images.shape[-2:])
+    size = images.shape[2], images.shape[3]
+    labels = _labels(predictor, images, size)
     if raster.valid is not None:
-        valid = resize_labels(torch.from_numpy(raster.valid)[None].byte(), labels.shape)
+        valid = resize_labels(torch.from_numpy(raster.valid)[None].byte(), size)
         labels[valid[0].numpy() == 0] = IGNORE
-    return labels
+    mirrored = resize(images, working_size(*size, _SHRINK)).flip(-1)
+    again = _labels(predictor, mirrored, size)[:, ::-1]
+    return confusion(labels, again, len(predictor.card.classes))
 
 
-def _on_source(predictor: Predictor, source: LabelledFolder) -> Predictor:
+def on_source(predictor: Predictor, source: ImageFolder) -> Predictor:
     """The same model, taking the source's scale and range of values."""
     card, twin = predictor.card, copy.copy(predictor)
-    changes = {"scale": card.source_scale or card.scale, "pixels": source.folder.pixels}
+    changes = {"scale": card.source_scale or card.scale, "pixels": source.pixels}
     twin.card = card.model_copy(update=changes)
     return twin
 
@@ -110,7 +116,7 @@ def measured_iou(
     """Each of the folder's classes' IoU on a bounded sample; None where the sample lacks it."""
     count, table = len(labelled.classes), class_table(predictor.card.classes, labelled)
     matrix = np.zeros((count, count + 1), np.int64)
-    for index, window in _views(labelled.folder.images, predictor, most):
+    for index, window in views(labelled.folder.images, predictor, most):
         (found,) = predictor.label([labelled.folder.images[index].read(window)])
         matrix += confusion(labelled.read_labels(index, window), table[found.labels], count)
     return _named(labelled.classes, np.where(matrix.any(1), class_iou(matrix), np.nan))
@@ -124,19 +130,19 @@ def by_name(
     return np.array([keyed.get(name_key(name)) for name in classes], float)
 
 
-def _views(
-    images: Sequence[ImageFile], predictor: Predictor, most: int
+def views(
+    images: Sequence[ImageFile], predictor: Predictor, most: int, side: int = _PROBE_SIDE
 ) -> list[tuple[int, Window]]:
     """Windows of modest size, spread over the images and, in large ones, across each."""
-    side = int(min(_PROBE_SIDE, predictor.card.tile) / predictor.card.scale)
-    views = []
+    side = int(min(side, predictor.card.tile) / predictor.card.scale)
+    found = []
     for index in spread(range(len(images)), most):
         image = images[index]
         height, width = min(image.height, side), min(image.width, side)
         tops, lefts = _starts(image.height, height), _starts(image.width, width)
-        views += [(index, Window(top, left, height, width)) for top in tops for left in lefts]
-    order = np.random.default_rng(0).permutation(len(views))[:most]
-    return [views[place] for place in sorted(order)]
+        found += [(index, Window(top, left, height, width)) for top in tops for left in lefts]
+    order = np.random.default_rng(0).permutation(len(found))[:most]
+    return [found[place] for place in sorted(order)]
 
 
 def _starts(length: int, side: int) -> list[int]:
@@ -144,15 +150,8 @@ def _starts(length: int, side: int) -> list[int]:
     return spread(range(length - side + 1), count)
 
 
-def _perturbed(images: Tensor, noise: torch.Generator) -> Tensor:
-    tint = 0.85 + 0.3 * torch.rand(1, images.shape[1], 1, 1, generator=noise)
-    smaller = resize(images, working_size(images.shape[2], images.shape[3], 0.85))
-    changed = 0.7 * tint * smaller**1.2
-    return (changed + 0.02 * torch.randn(changed.shape, generator=noise)).clamp(0, 1)
-
-
-def _labels(predictor: Predictor, images: Tensor, size: Sequence[int]) -> np.ndarray:
-    probabilities = resize(predictor.probabilities(images), (size[0], size[1]))
+def _labels(predictor: Predictor, images: Tensor, size: tuple[int, int]) -> np.ndarray:
+    probabilities = resize(predictor.probabilities(images), size)
     return probabilities[0].max(0).indices.to("cpu", torch.uint8).numpy()
 
 
