@@ -79,11 +79,11 @@ class Crops:
         pixels, planes = piece.pixels[rows, columns], piece.planes[:, rows, columns]
         if pixels.is_cpu:
             # A view would hold a whole image, or an open file, for each crop fetched ahead.
-            pixels, planes = pixels.clone(), planes.clone()
+            pixels, planes = (_staged(part, self.bank.device) for part in (pixels, planes))
         return Cutout(pixels, planes, piece.histogram, (height, width))
 
     def carry(self, cutouts: list[Cutout]) -> None:
-        ahead = self.pixels.is_cuda  # CUDA stages a host tensor before it returns; MPS does not
+        ahead = self.pixels.is_cuda  # CUDA keeps a host tensor until it has been sent; MPS does not
         self.planes.zero_()
         self.pixels.zero_()
         for slot, cutout in enumerate(cutouts):
@@ -104,6 +104,13 @@ class Crops:
         valid = validity.bool()
         images = sample_images(rescale(self.pixels, self.low, self.high), grid)
         return images, torch.where(valid, labels, IGNORE), valid
+
+
+def _staged(view: Tensor, device: torch.device) -> Tensor:
+    """A copy to send from. Were it not pinned, sending would wait for the step before to end."""
+    copy = torch.empty(view.shape, dtype=view.dtype, pin_memory=device.type == "cuda")
+    np.copyto(copy.numpy(), view.numpy())  # PyTorch would start a team of threads in each worker
+    return copy
 
 
 def _draw(cumulative_odds: np.ndarray, random: np.random.Generator) -> int:

@@ -33,8 +33,9 @@ class FeedWithTargetLabels(Feed):
         few: Bank,
     ) -> None:
         super().__init__(source, target, settings, seed, fda_beta)
-        banks = (few, None) if source else (None, few)
-        self.few = Feed(*banks, settings, seed + _OWN_SEEDS)
+        self.few = Feed(
+            few if source else None, None if source else few, settings, seed + _OWN_SEEDS
+        )
         self.share = min(_SHARE_PER_IMAGE * len(few.folder), _LARGEST_SHARE)
 
     @contextmanager
