@@ -3,7 +3,9 @@ import torch
 
 import segshift
 from segshift.data.domains import open_domains
-from segshift.pipeline.request import read_request, resolve
+from segshift.pipeline.budget import Pace, size_teachers
+from segshift.pipeline.job import Folders, Job
+from segshift.pipeline.request import read_request, resolve, with_length, with_settings
 from segshift.pipeline.sizing import size_to_data
 from tests import toys
 
@@ -28,3 +30,31 @@ def test_one_small_crop_a_step_trains(tmp_path, model):
     segshift.train(source, out=tmp_path / "run", model=model, weights="none", steps=2, batch=1)
     assert toys.is_finite(tmp_path / "run")
     assert toys.metrics(tmp_path / "run")[-1]["skipped"] == 0
+
+
+@pytest.mark.parametrize(
+    ("budget", "settings", "fetchable", "expected"),
+    [
+        ("3m", {}, True, "dinov2-small"),
+        ("20m", {}, True, "dinov2-base"),
+        ("2h", {}, True, "dinov2-large"),
+        ("2h", {}, False, "dinov2-small"),
+        ("2h", {"teachers.model": "dinov2-small"}, True, "dinov2-small"),
+        ("2h", {"weights": "none"}, True, "dinov2-small"),
+    ],
+)
+def test_the_teacher_grows_with_the_budget(
+    tmp_path, monkeypatch, budget, settings, fetchable, expected
+):
+    def pace(job, stage):
+        if not fetchable and stage.model.name != "dinov2-small":
+            raise segshift.InputError
+        return Pace(step=0.1, pixel=1e-9)
+
+    monkeypatch.setattr("segshift.pipeline.budget._pace", pace)
+    data = toys.domains(tmp_path)
+    request = with_length(with_settings(read_request("default"), settings), None, budget)
+    job = Job("adapt", Folders([data.source], data.target), tmp_path / "run", request, "cpu")
+    size_teachers(job)
+    replay = resolve(read_request(tmp_path / "run" / "recipe.yaml"))
+    assert replay.teachers["source"].model.name == expected

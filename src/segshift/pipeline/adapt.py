@@ -7,11 +7,12 @@ from segshift.core.files import content_digest, copy_file
 from segshift.core.progress import say
 from segshift.exporting.export import ExportResult, export_model
 from segshift.models.storage import MODEL_FILE, load_model
-from segshift.pipeline.appraisal import appraise
+from segshift.pipeline.appraisal import appraise, verdict_of
 from segshift.pipeline.budget import size_student, size_teachers
 from segshift.pipeline.job import Job
 from segshift.pipeline.recipe import BASELINE, STUDENT, StageSettings
 from segshift.pipeline.rounds import learn
+from segshift.pipeline.scouting import scout
 from segshift.pipeline.stages import (
     FUSION,
     PseudoLabels,
@@ -20,7 +21,6 @@ from segshift.pipeline.stages import (
     teacher_stage,
 )
 from segshift.pipeline.translation import rehearse_translation, translate
-from segshift.pipeline.verdict import judge
 from segshift.pseudolabels.panel import read_ious
 from segshift.pseudolabels.rules import RULES_WITH_IOUS
 from segshift.reporting.report import write_report
@@ -35,6 +35,7 @@ def run_adapt(job: Job, *, deliver: bool = True) -> Summary:
     rehearse(job, with_baseline=True)
     summary = job.summary
     with job.working():
+        scout(job)
         translate(job)
         labels = _teach(job) if job.recipe.teachers else None
         size_student(job, labels.images if labels else None, with_baseline=True)
@@ -42,11 +43,7 @@ def run_adapt(job: Job, *, deliver: bool = True) -> Summary:
         job.save()
         summary.student = _small_model(job, STUDENT, job.recipe.student, labels)
 
-        estimates = [teacher.estimate for teacher in summary.teachers if teacher.estimate]
-        best = max(estimates, key=lambda estimate: estimate.score, default=None)
-        assert summary.student.estimate
-        assert summary.baseline.estimate
-        verdict = judge(summary.student.estimate, summary.baseline.estimate, best)
+        verdict = verdict_of(job)
         summary.verdict, summary.grounds = verdict.word, verdict.grounds
         summary.shipped = verdict.shipped
         _ship(job, verdict.shipped)

@@ -5,19 +5,23 @@ The teachers are sized first, and the student from the time that is then really 
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from segshift.core.errors import InputError
 from segshift.core.progress import say
+from segshift.core.settings import flattened
 from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.data.rasters import Window
 from segshift.inference.predictor import load_predictor
 from segshift.models.card import Model
+from segshift.models.storage import load_model
 from segshift.pipeline.job import Job
 from segshift.pipeline.recipe import StageSettings
+from segshift.pipeline.request import is_open
 from segshift.pipeline.stages import new_model, new_step
 from segshift.pseudolabels.ranking import PROBE_IMAGES
 from segshift.training.assembly import seeded
@@ -31,6 +35,11 @@ _FINISHING_SECONDS = 20
 _MARGIN = 0.97
 _LABELLING_SHARE = 0.15
 _TRANSLATION_SHARE = 0.25
+_TRIALS_SHARE = 0.08
+_PASSES_TO_SCORE = 2.5
+_LARGER_DINOV2 = {"dinov2-base": 2.5, "dinov2-large": 8.0}
+"""What a step costs, as a multiple of dinov2-small's."""
+_AMPLE_STEPS = 1000
 _FEWEST_STEPS = 10
 _USUAL_PASSES = 40
 _USUAL_STEPS = (2_000, 40_000)
@@ -65,15 +74,56 @@ def size_translation(job: Job, new_trial: Callable[[], Step]) -> int:
     return steps
 
 
+def affords_trials(
+    job: Job, teacher: StageSettings, count: int, steps: int, scales: Sequence[float]
+) -> bool:
+    """Whether there is time to train `count` short teachers, and to score one at other scales."""
+    if teacher.steps:
+        return teacher.steps >= 2 * count * steps
+    if job.recipe.budget is None:
+        return True
+    pace = _pace(job, teacher)
+    probed = count * _probed_pixels(job) + sum(_probed_pixels(job, scale) for scale in scales)
+    return count * steps * pace.step + probed * pace.pixel <= _TRIALS_SHARE * job.recipe.budget
+
+
 def size_teachers(job: Job) -> None:
-    """Decide the teachers' steps and how much labelling there is time for."""
-    teachers = job.recipe.trained_teachers
-    if all(teacher.steps for teacher in teachers.values()):
+    """Decide the teachers' size and steps, and how much labelling there is time for."""
+    if all(teacher.steps for teacher in job.recipe.trained_teachers.values()):
         return
-    assert job.target
+    decisions = _plan_teachers(job)
+    if larger := _larger_teachers(job, decisions):
+        smaller = {key: job.run.record.decisions[key] for key in larger}
+        job.run.revise(larger)
+        try:
+            decisions = _plan_teachers(job)
+        except InputError:
+            job.run.revise(smaller)
+            say("There is time for a larger teacher, but it cannot be fetched or does not fit.")
+    if images := decisions.get("fusion.images"):
+        say(f"There is time to label {images} of the target's images.")
+    job.run.decide(decisions)
+    job.save()
+
+
+def _larger_teachers(job: Job, plan: dict[str, Any]) -> dict[str, Any]:
+    """Where the size is open, the largest DINOv2 that would still get enough steps."""
+    given, teachers = flattened(job.run.request), job.recipe.trained_teachers
+    keys = [key for name in teachers if is_open(key := f"teachers.{name}.model.name", given)]
+    is_settled = any(t.steps or t.weights != "pretrained" for t in teachers.values())
+    if is_settled or "fusion.flip" in plan:  # that is, labelling is short of time already
+        return {}
+    steps = max(plan[f"teachers.{name}.steps"] for name in teachers)
+    fitting = [name for name, cost in _LARGER_DINOV2.items() if steps / cost >= _AMPLE_STEPS]
+    return dict.fromkeys(keys, fitting[-1]) if fitting else {}
+
+
+def _plan_teachers(job: Job) -> dict[str, Any]:
+    teachers, target = job.recipe.trained_teachers, job.whole_target
+    assert target
     paces = {name: _pace(job, teacher) for name, teacher in teachers.items()}
     pixel = sum(paces[name].pixel for name in job.recipe.fused_teachers)
-    labelling = pixel * _pixels(job, job.target) * sum(s**2 for s in job.recipe.fusion.scales)
+    labelling = pixel * _pixels(job, target) * sum(s**2 for s in job.recipe.fusion.scales)
     round_trip = sum(paces[name].step * t.relative_steps for name, t in teachers.items())
     budget = _budget(job, round_trip / job.recipe.teacher_share, 2 * labelling)
 
@@ -82,8 +132,7 @@ def size_teachers(job: Job) -> None:
     if affordable < 2:
         decisions["fusion.flip"] = False
     if affordable < 0.5:
-        decisions["fusion.images"] = math.ceil(2 * affordable * len(job.target))
-        say(f"There is time to label {decisions['fusion.images']} of the target's images.")
+        decisions["fusion.images"] = math.ceil(2 * affordable * len(target))
     overheads = labelling * (2 if affordable >= 2 else min(2 * affordable, 1))
     overheads += pixel * _appraised_pixels(job) + _FINISHING_SECONDS
     overheads += sum(pace.relabelling for pace in paces.values())
@@ -91,8 +140,7 @@ def size_teachers(job: Job) -> None:
     for name, teacher in teachers.items():
         steps = int(seconds * teacher.relative_steps / round_trip)
         decisions[f"teachers.{name}.steps"] = max(steps, _FEWEST_STEPS)
-    job.run.decide(decisions)
-    job.save()
+    return decisions
 
 
 def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -> None:
@@ -105,12 +153,21 @@ def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -
     step = sum(pace.step for pace in paces)
     watching = job.recipe.speed.test_points * _pixels(job, job.test.folder if job.test else None)
     overheads = sum(pace.pixel for pace in paces) * (_appraised_pixels(job) + watching)
-    overheads += _FINISHING_SECONDS * with_baseline + paces[0].relabelling
+    overheads += paces[0].relabelling
+    if with_baseline:
+        judging = 2 * sum(pace.pixel for pace in paces) + _teacher_pixel(job)
+        overheads += _FINISHING_SECONDS + _probed_pixels(job) * judging
     left = _MARGIN * _budget(job, step, overheads) - job.seconds - overheads
     if left < _FEWEST_STEPS * step:
         say("The budget is too short to train in. Give a longer one for a useful model.")
     job.run.decide({"student.steps": max(int(left / step), _FEWEST_STEPS)})
     job.save()
+
+
+def _teacher_pixel(job: Job) -> float:
+    """Seconds that the slowest finished teacher takes for a pixel."""
+    models = (load_model(job.run.root / teacher.folder) for teacher in job.summary.teachers)
+    return max((_seconds_per_pixel(job, model) for model in models), default=0.0)
 
 
 def _budget(job: Job, per_student_step: float, overheads: float) -> float:
@@ -171,7 +228,11 @@ def _pixels(job: Job, folder: ImageFolder | None, scale: float | None = None) ->
 
 def _appraised_pixels(job: Job) -> float:
     """What a model predicts to get its label-free score and its test score."""
-    probed = 0.0
-    if job.target:
-        probed = 3 * PROBE_IMAGES * min(_pixels(job, job.target) / len(job.target), _TIMED_SIDE**2)
-    return probed + _pixels(job, job.test.folder if job.test else None)
+    return _probed_pixels(job) + _pixels(job, job.test.folder if job.test else None)
+
+
+def _probed_pixels(job: Job, scale: float | None = None) -> float:
+    if not job.target:
+        return 0.0
+    window = min(_pixels(job, job.target, scale) / len(job.target), _TIMED_SIDE**2)
+    return _PASSES_TO_SCORE * PROBE_IMAGES * window

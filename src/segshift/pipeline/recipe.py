@@ -25,6 +25,8 @@ from segshift.reporting.summary import RUN_FORMAT
 from segshift.training.settings import SpeedSettings, TrainSettings
 
 BASELINE, STUDENT = "baseline", "student"
+ANY_DINOV2 = "dinov2"
+"""A model's name that leaves its size open."""
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -54,7 +56,7 @@ class StageSettings(TrainSettings):
     options: dict[str, Any] = Field(default_factory=dict, validate_default=True)
     """The method's own options."""
     model: NetworkSettings = NetworkSettings()
-    """The network."""
+    """The network. A teacher named `dinov2` is the largest of them that the budget suits."""
     weights: str = "pretrained"
     """What the backbone starts from: `pretrained`, `none` or a file."""
     start_from: str | None = None
@@ -75,7 +77,7 @@ class StageSettings(TrainSettings):
 
     @model_validator(mode="after")
     def _require_sense(self) -> Self:
-        look_up("model", self.model.name, NETWORKS)
+        look_up("model", self.model.name, dict.fromkeys([*NETWORKS, ANY_DINOV2]))
         if self.augment.turns and self.crop and self.crop[0] != self.crop[1]:
             raise ValueError("quarter turns need square crops")
         return self
@@ -101,6 +103,16 @@ class StageSettings(TrainSettings):
         """What trains the model that a method with rounds begins from."""
         assert self.rounds
         return self.model_copy(update={"method": self.rounds.opener, "options": {}})
+
+    @property
+    def unmatched(self) -> Self:
+        """The same without histogram matching."""
+        augment = self.augment.model_copy(update={"match_histogram": 0.0})
+        return self.model_copy(update={"augment": augment})
+
+    @property
+    def on_source_alone(self) -> Self:
+        return self.model_copy(update={"method": "source-only", "options": {}})
 
     def needs(self, what: str) -> bool:
         """From outside the stage: a method with rounds makes its own labels."""
@@ -128,6 +140,11 @@ class Recipe(Settings):
     holdout_target: bool = added(False)
     """Keep a tenth of the target, 2 to 16 images, out of training, for the verdict. A target of
     under 10 images is used whole."""
+    scout: bool = added(False)
+    """Choose `scale` and `style_transfer`, if they are left out, by the label-free score of short
+    trials. A run that is too short for them keeps its first guesses."""
+    style_transfer: bool | None = added(None)
+    """With `false`, no teacher matches histograms, whatever its `augment` says."""
     read: ReadSettings = ReadSettings()
     translation: TranslationSettings = TranslationSettings()
     teachers: dict[str, StageSettings] = Field(default_factory=dict)
@@ -164,11 +181,13 @@ class Recipe(Settings):
         for name, teacher in reversed(self.teachers.items()):
             if name in wanted:
                 wanted.add(teacher.start_from)
-        return {name: teacher for name, teacher in self.teachers.items() if name in wanted}
+        return {
+            name: teacher.unmatched if self.style_transfer is False else teacher
+            for name, teacher in self.teachers.items()
+            if name in wanted
+        }
 
     @property
     def baseline(self) -> StageSettings:
         """The student without the target: the same network, steps, balancing and augmentation."""
-        augment = self.student.augment.model_copy(update={"match_histogram": 0.0})
-        changes = {"method": "source-only", "options": {}, "augment": augment, "start_from": None}
-        return self.student.model_copy(update=changes)
+        return self.student.unmatched.on_source_alone.model_copy(update={"start_from": None})

@@ -9,7 +9,7 @@ from segshift.core.errors import InputError, look_up
 from segshift.core.files import require_known_version
 from segshift.core.settings import flattened, merged, nested, parse_settings
 from segshift.core.yaml_files import read_yaml
-from segshift.pipeline.recipe import STUDENT, Recipe, StageSettings
+from segshift.pipeline.recipe import ANY_DINOV2, STUDENT, Recipe, StageSettings
 from segshift.reporting.summary import RUN_FORMAT
 
 Request = dict[str, Any]
@@ -88,9 +88,16 @@ def filled(request: Request, decisions: Mapping[str, Any]) -> Request:
     open_keys = {
         key: value
         for key, value in decisions.items()
-        if chosen.get(key) is None and (section(key) in stages or not key.startswith("teachers."))
+        if is_open(key, chosen) and (section(key) in stages or not key.startswith("teachers."))
     }
     return merged(request, nested(open_keys))
+
+
+def is_open(key: str, chosen: Mapping[str, Any]) -> bool:
+    """Whether a request, given by dotted keys, leaves this setting to the run."""
+    if key.endswith("model.name"):
+        return chosen.get(key) == ANY_DINOV2
+    return chosen.get(key) is None
 
 
 def stage_keys(request: Request) -> list[str]:

@@ -15,10 +15,12 @@ from segshift.core.yaml_files import write_yaml
 from segshift.models.storage import RUN_FILE
 from segshift.pipeline.recipe import Recipe
 from segshift.pipeline.request import Request, filled, resolve, section
-from segshift.reporting.summary import RUN_FORMAT, read_result
+from segshift.reporting.summary import RUN_FORMAT, Choice, read_result
 
 _STAGE_FILE = ".stage.json"
 _MOST_NAMED = 4
+_SIZING_ALL = {"budget", "teacher_share", "scale", "source_scale", "scout", "style_transfer"}
+"""Settings that every decision can depend on."""
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -34,6 +36,8 @@ class Record(BaseModel):
     """By dotted key, without the settings of execution."""
     decisions: dict[str, Any] = {}
     """What the data, the device and the budget decided, kept so that a restart agrees."""
+    choices: list[Choice] | None = None
+    """What trials found, once they have been run."""
     seconds: float = 0.0
 
 
@@ -79,10 +83,11 @@ class RunFolder:
                 "Add --update to redo the stages that this touches, or give another --out."
             )
         changed = set(map(section, settings))
-        if not files and not changed & {"budget", "teacher_share", "scale", "source_scale"}:
+        if not files and not changed & _SIZING_ALL:
             kept = {k: v for k, v in old.decisions.items() if section(k) not in changed}
             self.record.decisions = kept
             self._reopened = changed and changed | {"fusion"}  # which follows from the teachers
+            self.record.choices = old.choices
             self.record.seconds = 0.0 if changed else old.seconds
 
     def require_untouched(self) -> None:
@@ -96,6 +101,11 @@ class RunFolder:
     def decide(self, decisions: dict[str, Any]) -> None:
         """Fill open settings. A decision that was made before stands."""
         self.record.decisions = decisions | self.record.decisions
+        self.recipe = resolve(self.request, self.record.decisions)
+
+    def revise(self, decisions: dict[str, Any]) -> None:
+        """Replace first guesses, before any stage depends on them."""
+        self.record.decisions |= decisions
         self.recipe = resolve(self.request, self.record.decisions)
 
     def size(self, decisions: dict[str, Any]) -> None:

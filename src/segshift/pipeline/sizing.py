@@ -15,6 +15,7 @@ from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.pipeline.recipe import Recipe, StageSettings
 from segshift.pseudolabels.ranking import PROBE_IMAGES, SourceEvidence
 
+_DISTINCT_SCALES = 1.2
 _FEWEST_UNSEEN, _MOST_UNSEEN = 2, 16
 _AMPLE_SIDE = 1000
 _SMALLEST_SOURCE_SCALE = 0.25
@@ -46,12 +47,16 @@ def size_to_data(
     if 0 < len(quick) < len(recipe.teachers):
         decisions["fusion.teachers"] = quick if device.type == "cpu" else list(recipe.teachers)
     stages = {f"teachers.{name}": stage for name, stage in recipe.teachers.items()}
+    bands = max(folder.pixels.bands for folder in (source, target) if folder)
     for key, stage in (stages | {"student": recipe.student}).items():
-        decisions |= {f"{key}.{name}": v for name, v in _stage(stage, shortest, device).items()}
+        sized = _stage(stage, shortest, bands, device)
+        decisions |= {f"{key}.{name}": value for name, value in sized.items()}
     return decisions
 
 
-def _stage(stage: StageSettings, shortest: float, device: torch.device) -> dict[str, Any]:
+def _stage(
+    stage: StageSettings, shortest: float, bands: int, device: torch.device
+) -> dict[str, Any]:
     on_cpu = device.type == "cpu"
     fitting = max(int(0.9 * shortest) // 32 * 32, 32)
     crop = stage.crop or (min(fitting, 224 if on_cpu else 384),) * 2
@@ -60,10 +65,29 @@ def _stage(stage: StageSettings, shortest: float, device: torch.device) -> dict[
         # Small crops are enlarged until they hold enough patches to show any detail.
         zoom = min(max(168 / min(crop), 1.0 if on_cpu else 4 / 3), 2.0)
         decisions |= {"model.zoom": round(zoom, 3), "frozen_share": 0.0}
+        decisions["model.name"] = "dinov2-small"
         if on_cpu and stage.weights != "none":
             # A CPU has time for few steps on large crops; more steps then beat a learning backbone.
             decisions |= {"frozen_share": 1.0 if zoom == 1 else 0.5}
+    elif stage.model.name == "small":
+        # The first layers' large maps are a quarter of a CPU's step, and photographs taught them.
+        suited = on_cpu and stage.weights != "none" and bands in (1, 3)
+        decisions["frozen_share"] = 0.18 if suited else 0.0
     return decisions
+
+
+def other_scales(recipe: Recipe, source: ImageFolder, target: ImageFolder) -> list[float]:
+    """Rivals to the recipe's scale: the same field of view, the same pixel size, and between."""
+    assert recipe.scale
+    assert recipe.source_scale
+    if _pixel_size(source) and _pixel_size(target):
+        return []
+    scales, ratio = [recipe.scale], _view_ratio(source, target)
+    for power in (1, 0, 0.5):
+        scale = round(recipe.source_scale * ratio**power, 4)
+        if all(max(scale / known, known / scale) >= _DISTINCT_SCALES for known in scales):
+            scales.append(scale)
+    return scales[1:]
 
 
 def _typical_side(folder: ImageFolder) -> float:
@@ -78,12 +102,16 @@ def _source_scale(source: ImageFolder) -> float:
 
 
 def _target_to_source(source: ImageFolder, target: ImageFolder) -> float:
-    ours, theirs = (
-        [image.pixel_size for image in folder.images if image.pixel_size]
-        for folder in (source, target)
-    )
-    if ours and theirs:
-        return statistics.median(theirs) / statistics.median(ours)
+    ours, theirs = _pixel_size(source), _pixel_size(target)
+    return theirs / ours if ours and theirs else _view_ratio(source, target)
+
+
+def _pixel_size(folder: ImageFolder) -> float | None:
+    sizes = [image.pixel_size for image in folder.images if image.pixel_size]
+    return statistics.median(sizes) if sizes else None
+
+
+def _view_ratio(source: ImageFolder, target: ImageFolder) -> float:
     ratio = _typical_side(source) / _typical_side(target)
     plausible = 1 / _LARGEST_VIEW_RATIO <= ratio <= _LARGEST_VIEW_RATIO
     return ratio if plausible and abs(ratio - 1) > 0.05 else 1.0

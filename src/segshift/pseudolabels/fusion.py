@@ -25,8 +25,7 @@ from segshift.data.rasters import ImageFile
 from segshift.pseudolabels.drafts import Drafts, Tally, draft_images
 from segshift.pseudolabels.polling import Poll
 from segshift.pseudolabels.settings import FusionSettings
-from segshift.pseudolabels.teachers import ModelTeacher
-from segshift.pseudolabels.teachers import Panel as Panel
+from segshift.pseudolabels.teachers import ModelTeacher, Panel
 from segshift.pseudolabels.thresholds import LEVELS, class_thresholds
 
 FUSION_FILE = "fusion.json"

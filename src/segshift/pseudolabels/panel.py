@@ -13,11 +13,10 @@ from segshift.core.progress import say
 from segshift.core.settings import parse_settings
 from segshift.core.yaml_files import read_yaml
 from segshift.data.domains import open_test
-from segshift.pseudolabels.fusion import Panel
 from segshift.pseudolabels.ranking import by_name, measured_iou, score_weights
 from segshift.pseudolabels.rules import RULES_WITH_IOUS
 from segshift.pseudolabels.settings import FusionSettings
-from segshift.pseudolabels.teachers import ModelTeacher, Teacher
+from segshift.pseudolabels.teachers import ModelTeacher, Panel, Teacher
 
 Ious = dict[str, float | None]
 

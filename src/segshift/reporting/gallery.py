@@ -91,7 +91,7 @@ def build_gallery(
 
 
 def disputed_images(summary: Summary, target: ImageFolder) -> list[int]:
-    """Indices of the images whose fused labels are least sure, the worst first."""
+    """Indices of the images on which the teachers disagree most, the worst first."""
     indices = {image.name: index for index, image in enumerate(target.images)}
     names = summary.fusion.worth_labelling if summary.fusion else []
     return [indices[name] for name in names if name in indices]

@@ -1,13 +1,14 @@
 """What a run found: the content of summary.json. Scores are 0 to 100."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
 from segshift.core.errors import InputError
-from segshift.core.estimates import Estimate
+from segshift.core.estimates import Comparison, Estimate
 from segshift.core.files import require_known_version
 from segshift.core.settings import parse_settings
 
@@ -48,7 +49,26 @@ class FusionSummary(BaseModel):
     shares: dict[str, float]
     """The share of target pixels, from 0 to 1, fused to each class."""
     worth_labelling: list[str] = []
-    """Target images, those whose fused labels are least sure first."""
+    """Target images, those on which the teachers disagree most first."""
+
+
+class Choice(BaseModel):
+    """A setting that trials decided."""
+
+    setting: str
+    value: bool | float
+    scores: dict[str, float]
+    """The label-free score with each value that was tried."""
+
+    @classmethod
+    def among(cls, setting: str, value: float, scores: Mapping[Any, float]) -> Self:
+        named = {json.dumps(tried): score for tried, score in scores.items()}
+        return cls(setting=setting, value=value, scores=named)
+
+    @property
+    def sentence(self) -> str:
+        tried = ", ".join(f"{score:.1f} with {value}" for value, score in self.scores.items())
+        return f"Chose {self.setting}={json.dumps(self.value)}: trials scored {tried}."
 
 
 class Inputs(BaseModel):
@@ -72,6 +92,7 @@ class Summary(BaseModel):
     classes: list[str]
     source_shares: dict[str, float] = {}
     scale: float = 1.0
+    choices: list[Choice] = []
     used_target_labels: bool = False
     student: ModelSummary | None = None
     """For `train` and `distill`, the one model."""
@@ -81,6 +102,8 @@ class Summary(BaseModel):
     verdict: Literal["helped", "unclear", "did-not-help"] | None = None
     grounds: list[str] = []
     """The reasons for the verdict, in plain sentences."""
+    comparison: Comparison | None = None
+    """The figures behind them."""
     shipped: Literal["student", "baseline"] | None = None
     onnx_agreement: float | None = None
     """The percentage of pixels on which model.onnx and PyTorch agree."""

@@ -1,0 +1,62 @@
+"""Choices that no rule gets right for every pair, made by the label-free score of short trials."""
+
+from segshift.core.progress import say
+from segshift.pipeline.appraisal import estimate_of
+from segshift.pipeline.budget import affords_trials
+from segshift.pipeline.job import Job
+from segshift.pipeline.sizing import other_scales
+from segshift.pipeline.stages import train_stage
+from segshift.reporting.summary import Choice
+
+_TRIAL_STEPS = 60
+_SCALE_MARGIN = 2.0
+"""The score leans toward larger scales by up to this much."""
+
+
+def scout(job: Job) -> None:
+    """Settle the teachers' style transfer and the target's scale, where the user has not."""
+    record = job.run.record
+    if job.recipe.scout and job.recipe.teachers and record.choices is None:
+        record.choices = _choose(job)
+        # Decided even without a trial, so that a replay has nothing left to try.
+        job.run.revise({"style_transfer": True} | {c.setting: c.value for c in record.choices})
+        for choice in record.choices:
+            say(choice.sentence)
+    job.summary.choices, job.summary.scale = record.choices or [], job.recipe.scale or 1.0
+    job.save()
+
+
+def _choose(job: Job) -> list[Choice]:
+    assert job.source
+    assert job.target
+    teacher = next(iter(job.recipe.trained_teachers.values()))
+    trials = {True: teacher}
+    if job.recipe.style_transfer is None and teacher.augment.match_histogram:
+        trials[False] = teacher.unmatched
+    scales = []
+    if job.run.request.get("scale") is None:
+        scales = other_scales(job.recipe, job.source.folder, job.target)
+    if len(trials) + len(scales) == 1:
+        return []
+    if not affords_trials(job, teacher, len(trials), _TRIAL_STEPS, scales):
+        return []
+
+    stages = {True: "trial", False: "trial-unmatched"}
+    for matches, settings in trials.items():
+        short = settings.on_source_alone.model_copy(update={"steps": _TRIAL_STEPS})
+        train_stage(job, stages[matches], short)
+    scores = {matches: estimate_of(job, stages[matches]).score for matches in trials}
+    best = max(scores, key=scores.__getitem__)
+    choices = [Choice.among("style_transfer", best, scores)] if len(trials) > 1 else []
+    if scales:
+        choices.append(_choose_scale(job, stages[best], scales))
+    return choices
+
+
+def _choose_scale(job: Job, stage: str, others: list[float]) -> Choice:
+    usual = job.recipe.scale
+    assert usual
+    scores = {usual: estimate_of(job, stage).score}
+    scores |= {scale: estimate_of(job, stage, scale).score for scale in others}
+    best = max(scores, key=lambda scale: scores[scale] + _SCALE_MARGIN * (scale == usual))
+    return Choice.among("scale", best, scores)
