@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from segshift import InputError
-from segshift.training import trainer
+from segshift.training import trainer, watching
 from segshift.training.checkpoints import load_checkpoint, save_checkpoint
 from segshift.training.journal import Journal
 from segshift.training.settings import SpeedSettings
@@ -62,6 +62,17 @@ def test_no_checkpoint_gets_ahead_of_the_metrics(tmp_path, data):
     with mock.patch.object(Journal, "write", failing), pytest.raises(toys.CrashError):
         trainer.train(toy_step(*data, steps=6), OFTEN, tmp_path, "toy")
     assert load_checkpoint(tmp_path)[0] == 2
+
+
+def test_scoring_beside_training_changes_no_score_and_no_weight(tmp_path, monkeypatch):
+    data, often = toys.domains(tmp_path), {"speed.checkpoint_seconds": 0, "lr": 0.05}
+    toys.train(*data, out=tmp_path / "in-turn", method="dacs", steps=12, set=often)
+    monkeypatch.setattr(watching, "_OVERLAPPING_DEVICES", ("cpu",))
+    toys.train(*data, out=tmp_path / "beside", method="dacs", steps=12, set=often)
+    lines = toys.metrics(tmp_path / "beside")
+    assert len({line["test/miou"] for line in lines if "test/miou" in line}) == 4
+    assert lines == toys.metrics(tmp_path / "in-turn")
+    assert toys.models(tmp_path / "beside") == toys.models(tmp_path / "in-turn")
 
 
 def test_running_out_of_memory_later_says_what_to_do(tmp_path, data):

@@ -176,11 +176,16 @@ def train_stage(
     remove_checkpoints(job.run.folder(name))
 
 
-def _scorer(job: Job, model: Model) -> Callable[[], float] | None:
+def _scorer(job: Job, model: Model) -> Callable[[Segmenter], float] | None:
     if (test := job.test) is None:
         return None
     exact = job.recipe.speed.plain
-    return lambda: evaluate_model(load_predictor(model, job.device, exact=exact), test).miou
+
+    def score(network: Segmenter) -> float:
+        predictor = load_predictor(Model(network, model.card), job.device, exact=exact)
+        return evaluate_model(predictor, test).miou
+
+    return score
 
 
 def fuse_stage(

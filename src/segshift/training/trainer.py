@@ -24,6 +24,7 @@ from segshift.training.optimiser import rate_factor
 from segshift.training.settings import SpeedSettings
 from segshift.training.startup import Run, start
 from segshift.training.step import Step
+from segshift.training.watching import TestScore, later_score
 
 _LOG_LINES = 100
 _PATIENCE = 25
@@ -35,7 +36,7 @@ def train(
     speed: SpeedSettings,
     folder: Path,
     title: str,
-    test_score: Callable[[], float] | None = None,
+    test_score: TestScore | None = None,
 ) -> None:
     """Train `step.method` to its end, from the checkpoint in `folder` if there is one.
 
@@ -77,8 +78,11 @@ def train(
                     "split": step.parts,
                 }
                 if test_score and number in test_steps:
-                    figures["test/miou"] = test_score()
-                background.add("line", partial(journal.write, number, figures))
+                    background.wait("score")
+                    scored = partial(_write_scored, journal, number, figures)
+                    background.add("score", partial(scored, later_score(step, test_score)))
+                else:
+                    background.add("line", partial(journal.write, number, figures))
             if due and number < steps:
                 background.wait("checkpoint")
                 background.add("checkpoint", partial(save, number, step.snapshot()))
@@ -86,6 +90,12 @@ def train(
             advance()
     if skipped := int(step.skipped):
         say(f"{title}: skipped {skipped} of {steps} steps, whose loss or gradient was not finite.")
+
+
+def _write_scored(
+    journal: Journal, number: int, figures: dict[str, float], score: Callable[[], float]
+) -> None:
+    journal.write(number, figures | {"test/miou": score()})
 
 
 def seconds_per_step(step: Step, speed: SpeedSettings, seconds: float) -> float:
