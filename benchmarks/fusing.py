@@ -45,7 +45,9 @@ def _untrained(name, shop):
 
 def _costs(model, rule, target, out):
     """Seconds an image for the teachers, for the rule, and for all of `fuse` but the teachers."""
-    teacher, settings = ModelTeacher("teacher", model, "cpu"), FusionSettings(rule=rule)
+    # Enlarged views would only add to the teachers' side.
+    settings = FusionSettings(rule=rule, enlarge=False)
+    teacher = ModelTeacher("teacher", model, "cpu")
     classes, predictor, device = teacher.classes, teacher.predictor, torch.device("cpu")
     ious = [[0] * len(classes)] * TEACHERS
     panel = Panel([teacher] * TEACHERS, classes, [1 / TEACHERS] * TEACHERS, ious)
@@ -53,7 +55,7 @@ def _costs(model, rule, target, out):
     images = predictor.working_images(rasters)
 
     def run_one():
-        return list(predictor.views(images, poll.flip, settings.scales))
+        return list(predictor.views(images, settings.flips, settings.all_scales))
 
     def fuse():
         shutil.rmtree(out, ignore_errors=True)

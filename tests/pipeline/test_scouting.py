@@ -70,6 +70,22 @@ def test_what_the_user_set_is_not_tried(run, tmp_path):
     assert not list(tmp_path.glob("run/stages/trial*"))
 
 
-def test_a_short_run_has_no_trials(run):
+def test_a_trial_does_not_overrule_the_matching_that_was_set(run):
+    summary = run({"trial-unmatched": 60.0}, set={"augment.match_histogram": 1})
+    assert [choice.setting for choice in summary.choices] == ["scale"]
+
+
+def test_a_short_run_has_no_trials_until_it_is_made_longer(run):
     summary = run(steps=3)
     assert (summary.choices, summary.scale) == ([], 0.5)
+    assert run({1.0: 60.0}, update=True).scale == 1
+
+
+def test_crops_follow_the_chosen_scale(tmp_path, run):
+    source = toys.folder(tmp_path / "large", [(80, 96)] * 3)
+    target = toys.folder(tmp_path / "small", [(40, 48)] * 3, 100, masks=False)
+    options = {"recipe": tmp_path / "scouted.yaml", "set": {"crop": None}}
+    with mock.patch.object(scouting, "estimate_of", lambda *at: mock.Mock(score=9 * (1 in at))):
+        toys.adapt(source, target, out=tmp_path / "run", **options)
+    recipe = read_yaml(tmp_path / "run" / "recipe.yaml")
+    assert (recipe["scale"], recipe["student"]["crop"]) == (1, [32, 32])

@@ -58,3 +58,26 @@ def test_the_teacher_grows_with_the_budget(
     size_teachers(job)
     replay = resolve(read_request(tmp_path / "run" / "recipe.yaml"))
     assert replay.teachers["source"].model.name == expected
+
+
+@pytest.mark.parametrize(
+    ("seconds_a_pass", "flips", "scales", "images"),
+    [
+        (10, True, 2, None),
+        (30, False, 2, None),
+        (60, True, 1, None),
+        (200, False, 1, None),
+        (900, False, 1, 1),
+    ],
+)
+def test_labelling_shrinks_to_fit_the_budget(
+    tmp_path, monkeypatch, seconds_a_pass, flips, scales, images
+):
+    pace = Pace(step=1, pixel=seconds_a_pass / (3 * 40 * 48))
+    monkeypatch.setattr("segshift.pipeline.budget._pace", lambda *_: pace)
+    data = toys.domains(tmp_path)
+    request = with_length(read_request("default"), None, "1000s")
+    job = Job("adapt", Folders([data.source], data.target), tmp_path / "run", request, "cpu")
+    size_teachers(job)
+    fusion = job.recipe.fusion
+    assert (fusion.flips, len(fusion.all_scales), fusion.images) == (flips, scales, images)

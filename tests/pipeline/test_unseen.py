@@ -48,3 +48,12 @@ def test_unseen_images_are_labelled_and_reach_no_batch(tmp_path, method):
     cut = {call.args[0].folder.images[call.args[1]].path for call in piece.call_args_list}
     assert cut & set(data.target.glob("images/*")) == {image.path for image in seen.images}
     assert len(list(run.glob("stages/fusion/*.png"))) == 10
+
+
+def test_other_unseen_images_change_no_model(tmp_path):
+    data = toys.domains(tmp_path / "data", targets=10)
+    toys.adapt(*data[:2], out=tmp_path / "before", set=HELD_OUT, steps=20)
+    for seed, image in enumerate(hold_out_target(open_target(data.target))[1].images):
+        toys.save_image(image.path, toys.scene(40, 48, 900 + seed)[0] // 3)
+    toys.adapt(*data[:2], out=tmp_path / "after", set=HELD_OUT, steps=20)
+    assert toys.models(tmp_path / "after" / "stages") == toys.models(tmp_path / "before" / "stages")

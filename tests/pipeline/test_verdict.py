@@ -24,11 +24,11 @@ def lead(points):
     return None if points is None else Gap(student=60 + points, baseline=60)
 
 
-def figures(score=10, agreement=10, source_agreement=0, source_miou=0, likeness=0.9):
+def figures(score=10, agreement=10, source_agreement=0, source_miou=0, likeness=0.9, unseen=True):
     """The student's leads over the baseline."""
     return Comparison(
         images=5,
-        unseen=True,
+        unseen=unseen,
         score=lead(score),
         agreement=lead(agreement),
         source_agreement=lead(source_agreement),
@@ -48,6 +48,8 @@ def figures(score=10, agreement=10, source_agreement=0, source_miou=0, likeness=
         pytest.param(model(75, stability=25), figures(), "unclear", id="a teacher that guesses"),
         pytest.param(model(75), figures(likeness=0.5), "unclear", id="unrelated images"),
         pytest.param(None, figures(agreement=None), "unclear", id="no teacher"),
+        pytest.param(model(75), figures(unseen=False), "helped", id="a tiny target"),
+        pytest.param(model(75), figures(-30, unseen=False), "unclear", id="a tiny target, copied"),
         pytest.param(model(75), figures(agreement=-4), "did-not-help", id="a loss"),
         pytest.param(model(75), figures(3, 4, 4, -2), "did-not-help", id="copied mistakes"),
         pytest.param(model(50), figures(score=-5), "did-not-help", id="a bad teacher followed"),

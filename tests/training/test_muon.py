@@ -7,7 +7,7 @@ from segshift.training.muon import Muon, orthogonalised, suits_muon
 
 
 def muon(parameters, rate=0.1):
-    optimiser = Muon([{"params": parameters, "lr": rate, "weight_decay": 0.01}])
+    optimiser = Muon([{"params": parameters, "lr": rate, "weight_decay": 0.01}], torch.bfloat16)
     for parameter in parameters:
         optimiser.state[parameter] = {"momentum_buffer": torch.zeros_like(parameter)}
     return optimiser
@@ -23,7 +23,7 @@ def test_singular_values_come_near_1_and_directions_stay(shape):
     torch.manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     uneven = left * torch.logspace(0, -2, 16) @ right
-    evened = left.T @ orthogonalised(uneven[None])[0] @ right.T
+    evened = left.T @ orthogonalised(uneven[None], torch.bfloat16)[0] @ right.T
     assert (evened - torch.eye(16)).abs().max() < 0.4
 
 

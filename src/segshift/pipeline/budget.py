@@ -21,9 +21,9 @@ from segshift.models.card import Model
 from segshift.models.storage import load_model
 from segshift.pipeline.job import Job
 from segshift.pipeline.recipe import StageSettings
-from segshift.pipeline.request import is_open
+from segshift.pipeline.request import is_open, resolve
 from segshift.pipeline.stages import new_model, new_step
-from segshift.pseudolabels.ranking import PROBE_IMAGES
+from segshift.pseudolabels.ranking import PROBE_IMAGES, PROBE_SIDE
 from segshift.training.assembly import seeded
 from segshift.training.step import Step
 from segshift.training.trainer import seconds_per_step
@@ -96,10 +96,14 @@ def size_teachers(job: Job) -> None:
         smaller = {key: job.run.record.decisions[key] for key in larger}
         job.run.revise(larger)
         try:
-            decisions = _plan_teachers(job)
+            grown = _plan_teachers(job)
         except InputError:
-            job.run.revise(smaller)
             say("There is time for a larger teacher, but it cannot be fetched or does not fit.")
+            grown = None
+        if grown is None or "fusion.images" in grown:
+            job.run.revise(smaller)
+        else:
+            decisions = grown
     if images := decisions.get("fusion.images"):
         say(f"There is time to label {images} of the target's images.")
     job.run.decide(decisions)
@@ -111,7 +115,7 @@ def _larger_teachers(job: Job, plan: dict[str, Any]) -> dict[str, Any]:
     given, teachers = flattened(job.run.request), job.recipe.trained_teachers
     keys = [key for name in teachers if is_open(key := f"teachers.{name}.model.name", given)]
     is_settled = any(t.steps or t.weights != "pretrained" for t in teachers.values())
-    if is_settled or "fusion.flip" in plan:  # that is, labelling is short of time already
+    if is_settled or "fusion.enlarge" in plan:  # that is, labelling is short of time already
         return {}
     steps = max(plan[f"teachers.{name}.steps"] for name in teachers)
     fitting = [name for name, cost in _LARGER_DINOV2.items() if steps / cost >= _AMPLE_STEPS]
@@ -123,17 +127,12 @@ def _plan_teachers(job: Job) -> dict[str, Any]:
     assert target
     paces = {name: _pace(job, teacher) for name, teacher in teachers.items()}
     pixel = sum(paces[name].pixel for name in job.recipe.fused_teachers)
-    labelling = pixel * _pixels(job, target) * sum(s**2 for s in job.recipe.fusion.scales)
+    one_pass = pixel * _pixels(job, target)
     round_trip = sum(paces[name].step * t.relative_steps for name, t in teachers.items())
-    budget = _budget(job, round_trip / job.recipe.teacher_share, 2 * labelling)
+    budget = _budget(job, round_trip / job.recipe.teacher_share, 2 * one_pass)
 
-    affordable = _LABELLING_SHARE * budget / labelling
-    decisions: dict[str, Any] = {}
-    if affordable < 2:
-        decisions["fusion.flip"] = False
-    if affordable < 0.5:
-        decisions["fusion.images"] = math.ceil(2 * affordable * len(target))
-    overheads = labelling * (2 if affordable >= 2 else min(2 * affordable, 1))
+    decisions, passes = _plan_labelling(job, _LABELLING_SHARE * budget / one_pass)
+    overheads = passes * one_pass
     overheads += pixel * _appraised_pixels(job) + _FINISHING_SECONDS
     overheads += sum(pace.relabelling for pace in paces.values())
     seconds = job.recipe.teacher_share * (budget - job.seconds - overheads)
@@ -141,6 +140,21 @@ def _plan_teachers(job: Job) -> dict[str, Any]:
         steps = int(seconds * teacher.relative_steps / round_trip)
         decisions[f"teachers.{name}.steps"] = max(steps, _FEWEST_STEPS)
     return decisions
+
+
+def _plan_labelling(job: Job, affordable: float) -> tuple[dict[str, Any], float]:
+    """What to leave out to stay near so many passes over the target, and the passes then."""
+    assert job.whole_target
+    for left_out in ([], ["flip"], ["enlarge"], ["flip", "enlarge"]):  # enlarging gains more
+        decisions: dict[str, Any] = {f"fusion.{name}": False for name in left_out}
+        fusion = resolve(job.run.request, decisions | job.run.record.decisions).fusion
+        # More than the square, since attention grows faster than the pixels do.
+        passes = (1 + fusion.flips) * sum(max(s**2, s**3) for s in fusion.all_scales)
+        if passes <= affordable:
+            break
+    if (share := 2 * affordable / passes) < 1:
+        decisions["fusion.images"] = math.ceil(share * len(job.whole_target))
+    return decisions, passes * min(share, 1)
 
 
 def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -> None:
@@ -234,5 +248,5 @@ def _appraised_pixels(job: Job) -> float:
 def _probed_pixels(job: Job, scale: float | None = None) -> float:
     if not job.target:
         return 0.0
-    window = min(_pixels(job, job.target, scale) / len(job.target), _TIMED_SIDE**2)
+    window = min(_pixels(job, job.target, scale) / len(job.target), PROBE_SIDE**2)
     return _PASSES_TO_SCORE * PROBE_IMAGES * window

@@ -175,9 +175,12 @@ class Job:
         """Pseudo-labelled target images without the unseen ones; true labels take precedence."""
         if self.target_labelled:
             labels = labels.corrected_by(self.target_labelled)
-        unseen = {image.name for image in self.unseen.images} if self.unseen else set()
-        images = enumerate(labels.folder.images)
+        images, unseen = enumerate(labels.folder.images), self.unseen_names
         return labels.subset(index for index, image in images if image.name not in unseen)
+
+    @property
+    def unseen_names(self) -> set[str]:
+        return {image.name for image in self.unseen.images} if self.unseen else set()
 
     @property
     def recipe(self) -> Recipe:

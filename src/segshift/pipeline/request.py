@@ -55,7 +55,10 @@ def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:
             if flattened(request).get(changed, value) != value:
                 stage = changed.removesuffix("method")
                 request = merged(request, nested({f"{stage}options": None}))
-        request = merged(request, _tidied(nested(dict.fromkeys(keys, value)), "Settings"))
+        changes = nested(dict.fromkeys(keys, value))
+        if request.get("scout") and "style_transfer" not in settings and _sets_matching(changes):
+            changes["style_transfer"] = True  # or a trial could overrule it
+        request = merged(request, _tidied(changes, "Settings"))
     return request
 
 
@@ -107,6 +110,11 @@ def stage_keys(request: Request) -> list[str]:
 def section(key: str) -> str:
     """The stage, or other top-level part of a recipe, that a dotted key belongs to."""
     return ".".join(key.split(".")[: 2 if key.startswith("teachers.") else 1])
+
+
+def _sets_matching(changes: Request) -> bool:
+    keys = flattened(changes)
+    return any(key.startswith("teachers.") and key.endswith(".match_histogram") for key in keys)
 
 
 def _is_method(key: str) -> bool:

@@ -67,7 +67,8 @@ class RunFolder:
     def _go_on_from(self, old: Record, update: bool) -> None:
         if old.command != self.record.command:
             raise InputError(f"{self.root} is a run of `{old.command}`. Give another --out.")
-        new = _lasting_settings(resolve(self.request, old.decisions))
+        recipe = resolve(self.request, old.decisions)
+        new = _lasting_settings(recipe)
         settings = [key for key in old.settings | new if old.settings.get(key) != new.get(key)]
         inputs = self.record.inputs
         files = [key for key in old.inputs | inputs if old.inputs.get(key) != inputs.get(key)]
@@ -78,14 +79,22 @@ class RunFolder:
                 for key in settings
             ]
             more = f", and {len(differences) - _MOST_NAMED} more" * (len(differences) > _MOST_NAMED)
+            as_it_was = f" --recipe {self.root / 'recipe.yaml'} goes on with the run as it was."
             raise InputError(
                 f"{self.root} holds a different run: {'; '.join(differences[:_MOST_NAMED])}{more}. "
                 "Add --update to redo the stages that this touches, or give another --out."
+                + as_it_was
+                * (old.command == "adapt" and not files)
             )
         changed = set(map(section, settings))
-        if not files and not changed & _SIZING_ALL:
-            kept = {k: v for k, v in old.decisions.items() if section(k) not in changed}
-            self.record.decisions = kept
+        tried = [f"teachers.{name}" for name in recipe.trained_teachers][: int(recipe.scout)]
+        if not files and not changed & {*_SIZING_ALL, *tried}:
+            # A later teacher has the size of the one that it starts from, whatever else changes.
+            self.record.decisions = {
+                key: value
+                for key, value in old.decisions.items()
+                if section(key) not in changed or key.endswith(".model.name")
+            }
             self._reopened = changed and changed | {"fusion"}  # which follows from the teachers
             self.record.choices = old.choices
             self.record.seconds = 0.0 if changed else old.seconds

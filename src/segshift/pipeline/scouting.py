@@ -1,10 +1,13 @@
 """Choices that no rule gets right for every pair, made by the label-free score of short trials."""
 
+from typing import Any
+
 from segshift.core.progress import say
 from segshift.pipeline.appraisal import estimate_of
 from segshift.pipeline.budget import affords_trials
 from segshift.pipeline.job import Job
-from segshift.pipeline.sizing import other_scales
+from segshift.pipeline.request import resolve
+from segshift.pipeline.sizing import other_scales, size_to_data
 from segshift.pipeline.stages import train_stage
 from segshift.reporting.summary import Choice
 
@@ -18,12 +21,21 @@ def scout(job: Job) -> None:
     record = job.run.record
     if job.recipe.scout and job.recipe.teachers and record.choices is None:
         record.choices = _choose(job)
-        # Decided even without a trial, so that a replay has nothing left to try.
-        job.run.revise({"style_transfer": True} | {c.setting: c.value for c in record.choices})
+        _adopt(job, {choice.setting: choice.value for choice in record.choices})
         for choice in record.choices:
             say(choice.sentence)
     job.summary.choices, job.summary.scale = record.choices or [], job.recipe.scale or 1.0
     job.save()
+
+
+def _adopt(job: Job, chosen: dict[str, Any]) -> None:
+    assert job.source
+    # Decided even without a trial, so that a replay has nothing left to try.
+    decisions = {"style_transfer": True} | chosen
+    if chosen.get("scale", job.recipe.scale) != job.recipe.scale:  # crops follow the scale
+        asked = resolve(job.run.request, chosen)
+        decisions |= size_to_data(asked, job.source.folder, job.target, job.device)
+    job.run.revise(decisions)
 
 
 def _choose(job: Job) -> list[Choice]:

@@ -215,7 +215,9 @@ def fuse_stage(
         ]
         panel = seat(teachers, job.classes, settings, lambda t: estimate_of(job, stages[t.name]))
         encoding = mask_encoding("index", job.classes)
-        fusion = fuse_folder(panel, target, folder, settings, encoding, job.device)
+        fusion = fuse_folder(
+            panel, target, folder, settings, encoding, job.device, job.unseen_names
+        )
         if job.target_labelled:
             done = {image.name for image in target.also_in(job.target_labelled.folder)}
             fusion.worth_labelling = [name for name in fusion.worth_labelling if name not in done]

@@ -52,6 +52,8 @@ def judge(
         )
     if gain is not None and gain < _CLEAR_GAP:
         doubts.append(f"A gain under {_CLEAR_GAP:g} points can be chance.")
+    if not comparison.unseen and comparison.score.lead < _CLEAR_GAP:
+        doubts.append("The student trained on these images, and yet scores little better there.")
     return Verdict("unclear" if doubts else "helped", grounds + doubts)
 
 
@@ -59,7 +61,7 @@ def _figures(baseline: Estimate, teacher: Estimate | None, comparison: Compariso
     def both(gap: Gap) -> str:
         return f"{gap.student:.1f} for the student and {gap.baseline:.1f} for the baseline"
 
-    where = "the target"
+    where = "the target images that the student trained on"
     if comparison.unseen:
         where = f"{comparison.images} target images kept out of training"
     figures = [f"On {where}, the label-free score is {both(comparison.score)}."]

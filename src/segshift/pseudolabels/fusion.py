@@ -5,7 +5,7 @@ first pass, which a restart goes on with, and thresholded in a second.
 """
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import cv2
@@ -60,7 +60,9 @@ def fuse_folder(
     settings: FusionSettings,
     encoding: MaskEncoding,
     device: torch.device,
+    unseen: Collection[str] = (),
 ) -> Fusion:
+    """Images named in `unseen` are labelled too, but have no say in the thresholds."""
     write_json(out / FUSION_FILE, Fusion(rule=settings.rule, finished=False).model_dump())
     heard = panel.heard(settings.rule)
     votes = [[t.stamp for t in heard.teachers], heard.classes, heard.weights, heard.ious]
@@ -75,7 +77,8 @@ def fuse_folder(
     histogram, doubts = np.zeros((len(panel.classes), LEVELS), np.int64), {}
     for image in target.images:
         tally = drafts.tally(image)
-        histogram += tally.counts
+        if image.name not in unseen:
+            histogram += tally.counts
         doubts[image.name] = _doubt(tally)
     bars = class_thresholds(histogram, settings)
     masks = map_ahead(lambda image: _threshold(image, drafts, bars, out, encoding), target.images)

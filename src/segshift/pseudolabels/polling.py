@@ -38,7 +38,6 @@ class Outcome(NamedTuple):
 class Poll:
     def __init__(self, panel: Panel, settings: FusionSettings, device: torch.device) -> None:
         self.panel, self.settings, self.device = panel, settings, device
-        self.flip = settings.rule == "weighted" if settings.flip is None else settings.flip
         self._cards = [t.predictor.card for t in panel.teachers if isinstance(t, ModelTeacher)]
         self._most_pixels = _MOST_PROBABILITIES // len(panel.classes)
 
@@ -50,7 +49,8 @@ class Poll:
         return plan_windows(image.height, image.width, max(side, 64), 1.0)
 
     def batch_size(self, pixels: int) -> int:
-        largest = max((card.scale for card in self._cards), default=1) * max(self.settings.scales)
+        largest = max((card.scale for card in self._cards), default=1)
+        largest *= max(self.settings.all_scales)
         most = batch_size(self.device, pixels * max(largest, 1) ** 2)
         return max(min(most, self._most_pixels // pixels), 1)
 
@@ -58,12 +58,12 @@ class Poll:
         self, windows: Sequence[tuple[ImageFile, Window]], rasters: Sequence[Raster]
     ) -> list[Outcome]:
         """For windows of one size, and their pixels."""
-        averaging = self.settings.rule not in VOTING_RULES
-        question = Question(windows, rasters, self.flip, self.settings.scales, coarse=averaging)
+        settings, averaging = self.settings, self.settings.rule not in VOTING_RULES
+        question = Question(windows, rasters, settings.flips, settings.all_scales, coarse=averaging)
         proposals: list[Tensor] = []
         answers = (self._answer(teacher, question, proposals) for teacher in self.panel.teachers)
         labels, confidence = self._average(answers, question) if averaging else self._vote(answers)
-        levels = confidence_bytes(confidence, self.settings.threshold)
+        levels = confidence_bytes(confidence, settings.threshold)
         parts = labels.to(torch.uint8), levels, self._disputed(proposals)
         return [Outcome(*each) for each in zip(*(p.cpu().numpy() for p in parts), strict=True)]
 

@@ -27,7 +27,7 @@ from segshift.ops.pixels import resize, resize_labels, working_size
 SCORE_VERSION = 2
 """Stored scores of another version are worked out again."""
 PROBE_IMAGES = 16
-_PROBE_SIDE = 640
+PROBE_SIDE = 640
 _SHRINK = 0.7
 _SOURCE_SAY = 1 / 3
 _LOST_FRACTION = 0.05
@@ -82,7 +82,7 @@ def score_weights(scores: Sequence[float]) -> list[float]:
 
 
 def probes(
-    folder: ImageFolder, predictor: Predictor, most: int = PROBE_IMAGES, side: int = _PROBE_SIDE
+    folder: ImageFolder, predictor: Predictor, most: int = PROBE_IMAGES, side: int = PROBE_SIDE
 ) -> Iterator[Raster]:
     """A bounded sample of a folder; `side` is at the working scale."""
     for index, window in views(folder.images, predictor, most, side):
@@ -131,7 +131,7 @@ def by_name(
 
 
 def views(
-    images: Sequence[ImageFile], predictor: Predictor, most: int, side: int = _PROBE_SIDE
+    images: Sequence[ImageFile], predictor: Predictor, most: int, side: int = PROBE_SIDE
 ) -> list[tuple[int, Window]]:
     """Windows of modest size, spread over the images and, in large ones, across each."""
     side = int(min(side, predictor.card.tile) / predictor.card.scale)

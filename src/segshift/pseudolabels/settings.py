@@ -5,8 +5,10 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from segshift.core.errors import look_up
-from segshift.core.settings import Settings
+from segshift.core.settings import Settings, added
 from segshift.pseudolabels.rules import RULES
+
+_ENLARGEMENT = 4 / 3
 
 
 class FusionSettings(Settings):
@@ -24,6 +26,9 @@ class FusionSettings(Settings):
     """Average each teacher over a mirror image. Left out, `weighted` does if the budget allows."""
     scales: tuple[Annotated[float, Field(gt=0, le=4)], ...] = Field(default=(1.0,), min_length=1)
     """Average each teacher over these multiples of its working scale."""
+    enlarge: bool | None = added(None)
+    """Average over a copy enlarged by a third too. Left out, `weighted` does if `scales` is 1 and
+    the budget allows."""
     teachers: tuple[str, ...] | None = None
     """In a recipe, the names of the teachers that take part. All of them by default."""
     weights: tuple[Annotated[float, Field(ge=0)], ...] | None = None
@@ -33,6 +38,16 @@ class FusionSettings(Settings):
     labelled folder to measure them on. Left out, they come from held-out source images."""
     images: int | None = Field(default=None, ge=1)
     """Label at most this many target images. Left out, all, or as many as the budget allows."""
+
+    @property
+    def flips(self) -> bool:
+        return self.rule == "weighted" if self.flip is None else self.flip
+
+    @property
+    def all_scales(self) -> tuple[float, ...]:
+        usual = self.rule == "weighted" and self.scales == (1,)
+        enlarges = usual if self.enlarge is None else self.enlarge
+        return (*self.scales, _ENLARGEMENT) if enlarges else self.scales
 
     @model_validator(mode="after")
     def _require_sense(self) -> Self:

@@ -10,8 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from segshift.core.devices import fast_dtype
-
 _MOMENTUM = 0.95
 _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
@@ -26,12 +24,12 @@ def suits_muon(parameter: Tensor, num_classes: int) -> bool:
     return is_mixing and len(parameter) != num_classes
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Each matrix with its singular values brought near 1, by Newton-Schulz iterations."""
     if matrices.shape[-2] > matrices.shape[-1]:
-        return orthogonalised(matrices.mT).mT
+        return orthogonalised(matrices.mT, dtype).mT
     norms = matrices.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-12)
-    x = (matrices / norms).to(fast_dtype(matrices.device))
+    x = (matrices / norms).to(dtype)
     linear, cubic, quintic = _POLYNOMIAL
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
@@ -45,8 +43,10 @@ class Muon(torch.optim.Optimizer):
     grad_scale: Tensor | None = None
     found_inf: Tensor | None = None
 
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
+    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype) -> None:
+        """`dtype` is for orthogonalising, which needs little precision."""
         super().__init__(groups, {})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -69,7 +69,7 @@ class Muon(torch.optim.Optimizer):
         momenta.lerp_(gradients, 1 - _MOMENTUM)
         torch._foreach_copy_(buffers, momenta.unbind())
 
-        directions = orthogonalised(gradients.lerp_(momenta, _MOMENTUM).flatten(2))
+        directions = orthogonalised(gradients.lerp_(momenta, _MOMENTUM).flatten(2), self.dtype)
         size = _ADAM_RMS * math.sqrt(max(directions.shape[1:]))
         changes = (
             (size * directions).reshape(momenta.shape).add_(torch.stack(parameters), alpha=decay)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from segshift.core.devices import fast_dtype
 from segshift.methods.base import Method
 from segshift.models.segmenter import Segmenter
 from segshift.training.muon import Muon, suits_muon
@@ -79,8 +80,9 @@ class Optimisers:
         groups = _student_groups(method.student, settings)
         self.optimisers: list[torch.optim.Optimizer] = []
         if settings.optimizer == "muon":
+            dtype = fast_dtype(device) if fused else torch.float32
             mixing, groups = _set_apart_for_muon(groups, method.student.num_classes)
-            self.optimisers += [Muon(mixing)] if mixing else []
+            self.optimisers += [Muon(mixing, dtype)] if mixing else []
         if groups and settings.optimizer == "sgd":
             sgd = torch.optim.SGD(groups, momentum=0.9, nesterov=settings.nesterov, **options)
             self.optimisers.append(sgd)
