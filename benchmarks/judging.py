@@ -125,6 +125,7 @@ def pool_row(run: Path, scratch: Path) -> str:
     own = {m.folder: m for m in (*summary.teachers, summary.student, summary.baseline) if m}
     bad = bad_models(run, summary, scratch)
     paths = {folder: run / folder for folder in own} | bad
+    paths |= {trial.name: trial for trial in run.glob("stages/trial")}  # a teacher, cut short
     paths["wrong-scale"] = at_wrong_scale(run / summary.teachers[0].folder, scratch)
     pool = {name: ModelTeacher(name, path, DEVICE) for name, path in paths.items()}
     evidence = hold_out(source)[1]

@@ -2,7 +2,7 @@
 
     pip install ".[bench]" && python benchmarks/peer_accuracy.py --source DIR --test DIR --out DIR
 
-Both start from the same ImageNet weights, and share the trainer, steps, crops, augmentation, class
+Both start from the same ImageNet weights, and share the trainer, optimiser, steps, crops, augmentation, class
 balancing and working scale. The same command goes on after an interruption.
 """
 
@@ -54,6 +54,7 @@ def main():
     NETWORKS[PEER] = Peer
     augment = student["augment"] | {"match_histogram": 0}  # which would show it the target
     settings = [f"augment.{key}={value}" for key, value in augment.items()]
+    settings += [f"optimizer={student['optimizer']}", "frozen_share=0"]
 
     def miou(model, lr):
         how = {"steps": given.steps, "set": [*settings, f"lr={lr}", *given.set]}
