@@ -45,9 +45,7 @@ def _untrained(name, shop):
 
 def _costs(model, rule, target, out):
     """Seconds an image for the teachers, for the rule, and for all of `fuse` but the teachers."""
-    # Enlarged views would only add to the teachers' side.
-    settings = FusionSettings(rule=rule, enlarge=False)
-    teacher = ModelTeacher("teacher", model, "cpu")
+    teacher, settings = ModelTeacher("teacher", model, "cpu"), FusionSettings(rule=rule)
     classes, predictor, device = teacher.classes, teacher.predictor, torch.device("cpu")
     ious = [[0] * len(classes)] * TEACHERS
     panel = Panel([teacher] * TEACHERS, classes, [1 / TEACHERS] * TEACHERS, ious)

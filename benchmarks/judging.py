@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from figures import heading, row
 from PIL import Image, ImageFilter
 
 import segshift
@@ -29,8 +30,8 @@ from segshift.inference.scoring import evaluate_masks, evaluate_model
 from segshift.models.card import Model
 from segshift.models.storage import load_model, save_model
 from segshift.models.zoo import build_network
+from segshift.pipeline.holdout import hold_out
 from segshift.pipeline.scenes import draw_folders
-from segshift.pipeline.sizing import hold_out
 from segshift.pseudolabels.fusion import fuse_folder
 from segshift.pseudolabels.panel import seat
 from segshift.pseudolabels.ranking import estimate
@@ -107,7 +108,7 @@ def at_wrong_scale(teacher: Path, scratch: Path) -> Path:
     return path
 
 
-def pool_row(run: Path, scratch: Path) -> str:
+def pool_row(run: Path, scratch: Path) -> None:
     summary = read_summary(run)
     inputs = summary.inputs
     if not (inputs.target and inputs.test and summary.teachers and summary.finished):
@@ -148,23 +149,23 @@ def pool_row(run: Path, scratch: Path) -> str:
     ]
     cells = [
         run.name,
-        len(pool),
+        str(len(pool)),
         f"{statistics.correlation(*ranks.T.tolist()):.2f}",
         Path(first).name,
     ]
-    return row(*cells, *(f"{figure:.1f}" for figure in figures))
+    row(*cells, *(f"{figure:.1f}" for figure in figures))
 
 
 def fused_miou(
     teachers: list[ModelTeacher], estimates: dict[str, Estimate], test: LabelledFolder, out: Path
 ) -> float:
-    settings, classes = FusionSettings(threshold=0), teachers[0].classes
+    settings, classes = FusionSettings(threshold=0, enlarge=None), teachers[0].classes
     panel = seat(teachers, classes, settings, lambda teacher: estimates[teacher.name])
     fuse_folder(panel, test.folder, out, settings, mask_encoding("index", classes), DEVICE)
     return evaluate_masks(open_written_labels(out, test.folder, classes), test).miou
 
 
-def verdict_row(run: Path) -> str:
+def verdict_row(run: Path) -> None:
     summary = read_summary(run)
     if not (summary.verdict and summary.student and summary.baseline):
         raise SystemExit(f"{run} is not a finished run of adapt.")
@@ -172,17 +173,7 @@ def verdict_row(run: Path) -> str:
     gain = None if after is None or before is None else after - before
     gains = [found and found.gain, gain, gain and gain * (summary.shipped == "student")]
     likeness = f"{found.likeness:.2f}" if found and found.likeness is not None else ""
-    return row(
-        run.name, summary.verdict, likeness, *("" if g is None else f"{g:+.1f}" for g in gains)
-    )
-
-
-def row(*cells: object) -> str:
-    return f"| {' | '.join(map(str, cells))} |"
-
-
-def print_head(*titles: str) -> None:
-    print(row(*titles), "|---" * len(titles) + "|", sep="\n")
+    row(run.name, summary.verdict, likeness, *("" if g is None else f"{g:+.1f}" for g in gains))
 
 
 def main() -> None:
@@ -197,14 +188,15 @@ def main() -> None:
             parser.error("folders takes a labelled folder and a folder to write to")
         make_folders(*arguments.paths)
     elif arguments.task == "verdicts":
-        print_head("Run", "Verdict", "Likeness", "Estimated gain", "True gain", "Shipped gain")
-        print(*map(verdict_row, arguments.paths), sep="\n")
+        heading("Run", "Verdict", "Likeness", "Estimated gain", "True gain", "Shipped gain")
+        for run in arguments.paths:
+            verdict_row(run)
     else:
         ranking = "Models", "Rank correlation", "First choice", "Its mIoU", "Best mIoU"
-        print_head("Run", *ranking, "Best teacher", "Fused", "With three bad teachers")
+        heading("Run", *ranking, "Best teacher", "Fused", "With three bad teachers")
         for run in arguments.paths:
             with tempfile.TemporaryDirectory() as scratch:
-                print(pool_row(run, Path(scratch)), flush=True)
+                pool_row(run, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
     pip install ".[bench]" && python benchmarks/peer_accuracy.py --source DIR --test DIR --out DIR
 
-Both start from the same ImageNet weights, and share the trainer, optimiser, steps, crops, augmentation, class
-balancing and working scale. The same command goes on after an interruption.
+Both start from the same ImageNet weights, and share the trainer, optimiser, steps, crops,
+augmentation, class balancing and working scale. The same command goes on after an interruption.
 """
 
 import argparse

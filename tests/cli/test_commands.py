@@ -12,7 +12,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from segshift.cli import main
+from segshift import METHODS, NETWORKS
+from segshift.cli import early, main
+from segshift.pipeline.recipe import ANY_DINOV2
+from segshift.pseudolabels.rules import RULES
 from segshift.training.step import Step
 from tests import toys
 from tests.inference.toys import read_image, save_image
@@ -227,6 +230,8 @@ import sys
 from segshift.cli import app, main
 names = [c.name or c.callback.__name__ for c in app.registered_commands]
 cases = [(["--help"], 0), (["adapt"], 2), (["adpat"], 2), *(([n, "-h"], 0) for n in names)]
+train = ["train", "--out", "run", "--source"]
+cases += [(train + rest, 2) for rest in (["absent"], [".", "--method=daks"], [".", "--model=smol"])]
 for arguments, code in cases:
     try:
         main(arguments)
@@ -237,3 +242,11 @@ assert not {"torch", "numpy"} & set(sys.modules)
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     assert "--budget" in ended.stdout
+    assert "absent does not exist" in ended.stderr
+    assert "Did you mean 'dacs'" in ended.stderr
+
+
+def test_the_names_that_are_checked_early_are_the_catalogues():
+    assert set(early.METHODS) == set(METHODS)
+    assert set(early.MODELS) == {*NETWORKS, ANY_DINOV2} - {"toy"}
+    assert early.RULES == RULES

@@ -87,5 +87,8 @@ def test_crops_follow_the_chosen_scale(tmp_path, run):
     options = {"recipe": tmp_path / "scouted.yaml", "set": {"crop": None}}
     with mock.patch.object(scouting, "estimate_of", lambda *at: mock.Mock(score=9 * (1 in at))):
         toys.adapt(source, target, out=tmp_path / "run", **options)
+    options["set"]["student.lr"] = 0.01
+    toys.adapt(source, target, out=tmp_path / "run", update=True, **options)
     recipe = read_yaml(tmp_path / "run" / "recipe.yaml")
+    assert recipe["teachers"]["first"]["crop"] == [32, 32]
     assert (recipe["scale"], recipe["student"]["crop"]) == (1, [32, 32])

@@ -3,8 +3,9 @@ import torch
 
 import segshift
 from segshift.data.domains import open_domains
-from segshift.pipeline.budget import Pace, size_teachers
+from segshift.pipeline.budget import size_teachers
 from segshift.pipeline.job import Folders, Job
+from segshift.pipeline.pace import Pace
 from segshift.pipeline.request import read_request, resolve, with_length, with_settings
 from segshift.pipeline.sizing import size_to_data
 from tests import toys
@@ -51,7 +52,7 @@ def test_the_teacher_grows_with_the_budget(
             raise segshift.InputError
         return Pace(step=0.1, pixel=1e-9)
 
-    monkeypatch.setattr("segshift.pipeline.budget._pace", pace)
+    monkeypatch.setattr("segshift.pipeline.budget.pace_of", pace)
     data = toys.domains(tmp_path)
     request = with_length(with_settings(read_request("default"), settings), None, budget)
     job = Job("adapt", Folders([data.source], data.target), tmp_path / "run", request, "cpu")
@@ -74,7 +75,7 @@ def test_labelling_shrinks_to_fit_the_budget(
     tmp_path, monkeypatch, seconds_a_pass, flips, scales, images
 ):
     pace = Pace(step=1, pixel=seconds_a_pass / (3 * 40 * 48))
-    monkeypatch.setattr("segshift.pipeline.budget._pace", lambda *_: pace)
+    monkeypatch.setattr("segshift.pipeline.budget.pace_of", lambda *_: pace)
     data = toys.domains(tmp_path)
     request = with_length(read_request("default"), None, "1000s")
     job = Job("adapt", Folders([data.source], data.target), tmp_path / "run", request, "cpu")

@@ -7,7 +7,7 @@ import pytest
 
 import segshift
 from segshift.data.domains import open_target
-from segshift.pipeline.sizing import hold_out_target
+from segshift.pipeline.holdout import hold_out_target
 from segshift.training.bank import Bank
 from tests import toys
 

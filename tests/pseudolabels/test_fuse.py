@@ -99,8 +99,10 @@ def test_mistakes_in_a_folder_teacher_are_named(tmp_path, data, arrays, rule, me
         segshift.fuse(teachers, data.target, out=tmp_path / "out", rule=rule)
 
 
-def test_each_class_keeps_most_of_its_pixels_by_default(tmp_path, data):
-    result = segshift.fuse(good(tmp_path), data.target, out=tmp_path / "out")
+def test_each_class_keeps_most_of_its_pixels(tmp_path, data):
+    usual = segshift.fuse(good(tmp_path), data.target, out=tmp_path / "usual")
+    assert max(usual.thresholds.values()) <= 0.5
+    result = segshift.fuse(good(tmp_path), data.target, out=tmp_path / "out", set={"ceiling": 0.9})
     masks = np.stack([read_image(tmp_path / "out" / f"{index}.png") for index in range(3)])
     for label, name in enumerate(toys.CLASSES):
         assert 0.8 <= result.kept[name] < 0.9

@@ -41,7 +41,8 @@ def test_labels_follow_full_size_probabilities(tmp_path, rule, least):
     raster, model = Raster(scene(81, 96)[0]), good(tmp_path)
     panel = Panel([ModelTeacher("a", model, "cpu", exact=True)], toys.CLASSES, [1], [[0] * 3])
     (found,) = Poll(panel, FusionSettings(rule=rule), torch.device("cpu")).ask([], [raster])
-    full = load_predictor(model, "cpu").raster_probabilities(raster, flip=rule == "weighted")
+    predictor = load_predictor(model, "cpu")
+    (full,) = predictor.probabilities(predictor.working_images([raster]), flip=rule == "weighted")
     confidence, labels = full.max(0)
     assert (found.labels == labels.numpy()).mean() >= least
     assert np.abs(found.levels / 255 - confidence.numpy()).mean() < 0.03

@@ -10,7 +10,7 @@ from segshift.inference.predictor import Predictor
 from segshift.inference.scoring import evaluate_model
 from segshift.models.card import Model, ModelCard
 from segshift.models.segmenter import Prediction, Segmenter
-from segshift.pipeline.sizing import hold_out
+from segshift.pipeline.holdout import hold_out
 from segshift.pseudolabels.comparison import compare, likeness
 from segshift.pseudolabels.ranking import SourceEvidence, estimate
 from tests import toys

@@ -85,7 +85,7 @@ def test_masks_beside_the_target_images_are_not_read(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({"used_target_labels": True}, "This run also trained on labelled target images"),
+        ({"used_target_labels": True}, "This run also used labelled target images"),
         ({"verdict": "unclear"}, "they show a gain of 22.5 points"),
         (
             {"verdict": "did-not-help", "shipped": "baseline"},

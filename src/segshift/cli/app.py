@@ -4,12 +4,13 @@ import functools
 import inspect
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
+from segshift.cli.early import existing, one_of
 from segshift.core.ranks import rank, require_alone
 
 app = typer.Typer(
@@ -32,8 +33,12 @@ def _heed_torchrun(context: typer.Context) -> None:
         require_alone(command)
 
 
-def option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+def option(metavar: str, text: str, check: Callable[..., Any] | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False, callback=check)
+
+
+def name_option(kind: str, names: Sequence[str]) -> Any:
+    return option("NAME", f"One of {', '.join(names)}.", one_of(kind, names))
 
 
 def argument(metavar: str, text: str) -> Any:
@@ -44,16 +49,16 @@ def flag(name: str, text: str) -> Any:
     return typer.Option(name, help=text)
 
 
-_SOURCE = option("DIR", "Labelled images: images/ and masks/. May be repeated.")
-_TARGET = option("DIR", "Images of the domain to adapt to. No mask there is opened.")
-_TEST = option("DIR", "Labelled target images, for scores alone.")
+_SOURCE = option("DIR", "Labelled images: images/ and masks/. May be repeated.", existing)
+_TARGET = option("DIR", "Images of the domain to adapt to. No mask there is opened.", existing)
+_TEST = option("DIR", "Labelled target images, for scores alone.", existing)
 
 Sources = Annotated[list[str], _SOURCE]
 OptionalSources = Annotated[list[str] | None, _SOURCE]
 Target = Annotated[str, _TARGET]
 OptionalTarget = Annotated[str | None, _TARGET]
 TargetLabelled = Annotated[
-    str | None, option("DIR", "A few labelled target images, to train on too.")
+    str | None, option("DIR", "A few labelled target images, to train on too.", existing)
 ]
 Test = Annotated[str, _TEST]
 OptionalTest = Annotated[str | None, _TEST]

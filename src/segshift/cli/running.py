@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import segshift
-from segshift.cli import wording
+from segshift.cli import early, wording
 from segshift.cli.app import (
     OptionalSources,
     OptionalTarget,
@@ -13,6 +13,7 @@ from segshift.cli.app import (
     Target,
     TargetLabelled,
     app,
+    name_option,
     option,
     show,
     trains,
@@ -20,7 +21,7 @@ from segshift.cli.app import (
 
 Out = Annotated[str, option("RUN", "The folder to write. The same command resumes there.")]
 Recipe = Annotated[str, option("NAME|FILE", "A packaged recipe, or a YAML file.")]
-Network = Annotated[str, option("NAME", "The network: small, dinov2-small, deeplabv2-vgg16, …")]
+Network = Annotated[str, name_option("model", early.MODELS)]
 
 
 @app.command()
@@ -58,7 +59,7 @@ def train(
     target: OptionalTarget = None,
     test: OptionalTest = None,
     target_labelled: TargetLabelled = None,
-    method: Annotated[str, option("NAME", "source-only, uacr, dacs, …")] = "source-only",
+    method: Annotated[str, name_option("method", early.METHODS)] = "source-only",
     model: Network = "small",
     *,
     json: bool,

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import segshift
-from segshift.cli import wording
+from segshift.cli import early, wording
 from segshift.cli.app import (
     Classes,
     Device,
@@ -20,6 +20,7 @@ from segshift.cli.app import (
     app,
     argument,
     flag,
+    name_option,
     option,
     show,
 )
@@ -35,7 +36,7 @@ def fuse(
     target: Target,
     out: Masks,
     source: OptionalSources = None,
-    rule: Annotated[str, option("NAME", "weighted, majority, mean, priority, …")] = "weighted",
+    rule: Annotated[str, name_option("rule", early.RULES)] = "weighted",
     threshold: Annotated[float | None, option("T", "One τ, in place of one a class.")] = None,
     teacher_weights: Annotated[str | None, option("A,B", "A weight for each teacher.")] = None,
     ious: Annotated[str | None, option("FILE|DIR", "For priority and channel-wise.")] = None,

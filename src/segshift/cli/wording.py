@@ -49,7 +49,7 @@ def run(summary: "Summary", out: str) -> str:
     header = ("", "parameters", "label-free score", "test mIoU")
     lines = [table(header[:columns], (row[:columns] for row in rows)), ""]
     if summary.used_target_labels:
-        lines += ["This run also trained on labelled target images.", ""]
+        lines += ["This run also used labelled target images.", ""]
     if summary.verdict:
         lines += [" ".join([_VERDICTS[summary.verdict], *summary.grounds]), ""]
         lines += [f"Model:  {Path(out) / 'model.onnx'}", f"Report: {Path(out) / 'report.html'}"]

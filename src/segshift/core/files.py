@@ -12,6 +12,12 @@ from typing import Any
 from segshift.core.errors import InputError
 
 
+def require_folder(path: Path) -> None:
+    if not path.is_dir():
+        cause = "is a file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {cause}. Give a folder of images.")
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, with its suffix, and rename it once it is written."""

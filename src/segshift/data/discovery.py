@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segshift.core.errors import InputError
+from segshift.core.files import require_folder
 from segshift.data.benchmarks import Benchmark, Role, recognise
 from segshift.data.findings import Findings
-from segshift.data.listing import SUFFIXES, list_pictures, require_folder, subfolder
+from segshift.data.listing import SUFFIXES, list_pictures, subfolder
 
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _MASK_FOLDERS = ("masks", "labels", "annotations", "segmentationclass")

@@ -9,6 +9,7 @@ import numpy as np
 
 from segshift.core.classes import CLASSES_FILE, NONZERO, ClassTable, name_key, numbered_names
 from segshift.core.errors import InputError
+from segshift.core.files import require_folder
 from segshift.core.progress import say
 from segshift.core.settings import ReadSettings
 from segshift.data.benchmarks import Role
@@ -25,7 +26,7 @@ from segshift.data.joining import (
     table_to_join,
 )
 from segshift.data.labelling import Reading, read_masks
-from segshift.data.listing import list_pictures, require_folder
+from segshift.data.listing import list_pictures
 from segshift.data.masks import MaskFile
 from segshift.data.presets import class_subsets
 from segshift.data.scans import Scan, in_bands, pixel_format, scan_folder, size_mismatch, surveyed

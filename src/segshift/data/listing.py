@@ -14,12 +14,6 @@ SUFFIXES = (
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def require_folder(path: Path) -> None:
-    if not path.is_dir():
-        cause = "is a file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {cause}. Give a folder of images.")
-
-
 def subfolder(root: Path, names: Iterable[str]) -> Path | None:
     """The first of `names` that `root` has, in any case."""
     present = {entry.name.lower(): Path(entry) for entry in _entries(root) if entry.is_dir()}

@@ -93,17 +93,10 @@ class Predictor:
         return self.softmax_at(scores, _size(images))
 
     @torch.no_grad()
-    def raster_probabilities(
-        self,
-        raster: Raster,
-        size: tuple[int, int] | None = None,
-        *,
-        flip: bool = False,
-        scales: Sequence[float] = (1.0,),
-    ) -> Tensor:
-        """C×H×W at `size`, by default the raster's, for a raster within the tile size."""
-        scores = self._scores(self.working_images([raster]), flip, scales)
-        return self.softmax_at(scores, size or raster.pixels.shape[:2])[0]
+    def raster_probabilities(self, raster: Raster) -> Tensor:
+        """C×H×W, for a raster within the tile size."""
+        scores = self._backend(self.working_images([raster]))
+        return self.softmax_at(scores, raster.pixels.shape[:2])[0]
 
     @torch.no_grad()
     def label(

@@ -5,6 +5,7 @@ from pydantic import Field
 from torch import Tensor
 
 from segshift.core.limits import IGNORE
+from segshift.core.settings import added
 from segshift.methods.base import Batch, Context, Method, MethodConfig, Need, StepOutput
 from segshift.models.segmenter import Prediction, Segmenter
 from segshift.ops.balancing import BalancedLoss, Balancing
@@ -21,6 +22,9 @@ class DistillConfig(MethodConfig):
     """Chance that half of a source crop's classes are pasted onto a target crop."""
     appearance: Appearance = Appearance()
     """Changes to the target crops."""
+    weigh_target: bool = added(True)
+    """Whether `class_weight_power` weighs the target's classes too. Teachers that trained with it
+    have already widened the rare ones."""
     balancing: Balancing = Balancing()
     """Of the loss on the target."""
 
@@ -31,7 +35,10 @@ class Distill(Method):
 
     def __init__(self, config: DistillConfig, student: Segmenter, context: Context) -> None:
         super().__init__(config, student, context)
-        self.balanced = BalancedLoss(config.balancing, context.pseudo_class_weights)
+        weights = context.pseudo_class_weights
+        self.balanced = BalancedLoss(
+            config.balancing, weights if config.weigh_target else torch.ones_like(weights)
+        )
 
     @classmethod
     def needs(cls, config: DistillConfig) -> set[Need]:

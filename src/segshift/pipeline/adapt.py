@@ -16,6 +16,7 @@ from segshift.pipeline.scouting import scout
 from segshift.pipeline.stages import (
     FUSION,
     PseudoLabels,
+    forget_untrained_teachers,
     fuse_stage,
     new_model,
     teacher_stage,
@@ -36,6 +37,7 @@ def run_adapt(job: Job, *, deliver: bool = True) -> Summary:
     summary = job.summary
     with job.working():
         scout(job)
+        job.tell_scale()
         translate(job)
         labels = _teach(job) if job.recipe.teachers else None
         size_student(job, labels.images if labels else None, with_baseline=True)
@@ -59,6 +61,7 @@ def run_single(job: Job) -> Summary:
     """The student alone, for `train` and `distill`."""
     rehearse(job, with_baseline=False)
     with job.working():
+        job.tell_scale()
         translate(job)
         given = job.given_labels
         size_student(job, given, with_baseline=False)
@@ -79,6 +82,7 @@ def _teach(job: Job) -> PseudoLabels:
                 appraise(job, name, stages[name], settings, job.recipe.speed.plain)
             )
         job.save()
+    forget_untrained_teachers(job)
     fusion, labels = fuse_stage(job, FUSION, stages, job.recipe.fusion)
     folder = job.run.folder(FUSION).relative_to(job.run.root).as_posix()
     summary.fusion = FusionSummary(folder=folder, **fusion.model_dump())

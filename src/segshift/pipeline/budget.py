@@ -4,9 +4,7 @@ The teachers are sized first, and the student from the time that is then really 
 """
 
 import math
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,29 +12,29 @@ import numpy as np
 from segshift.core.errors import InputError
 from segshift.core.progress import say
 from segshift.core.settings import flattened
-from segshift.data.folders import ImageFolder, LabelledFolder
-from segshift.data.rasters import Window
-from segshift.inference.predictor import load_predictor
-from segshift.models.card import Model
-from segshift.models.storage import load_model
+from segshift.data.folders import LabelledFolder
 from segshift.pipeline.job import Job
+from segshift.pipeline.pace import (
+    TIMING_SECONDS,
+    appraised_pixels,
+    pace_of,
+    probed_pixels,
+    teacher_pixel,
+    working_pixels,
+)
 from segshift.pipeline.recipe import StageSettings
 from segshift.pipeline.request import is_open, resolve
-from segshift.pipeline.stages import new_model, new_step
-from segshift.pseudolabels.ranking import PROBE_IMAGES, PROBE_SIDE
 from segshift.training.assembly import seeded
+from segshift.training.compiling import COMPILE_SECONDS
 from segshift.training.step import Step
 from segshift.training.trainer import seconds_per_step
 
-_TIMING_SECONDS = 1.5
-_TIMED_SIDE = 512
 _FINISHING_SECONDS = 20
 """For the export and the report."""
 _MARGIN = 0.97
 _LABELLING_SHARE = 0.15
 _TRANSLATION_SHARE = 0.25
 _TRIALS_SHARE = 0.08
-_PASSES_TO_SCORE = 2.5
 _LARGER_DINOV2 = {"dinov2-base": 2.5, "dinov2-large": 8.0}
 """What a step costs, as a multiple of dinov2-small's."""
 _AMPLE_STEPS = 1000
@@ -44,16 +42,6 @@ _FEWEST_STEPS = 10
 _USUAL_PASSES = 40
 _USUAL_STEPS = (2_000, 40_000)
 _LONGEST_UNASKED = 3600
-
-
-@dataclass(frozen=True)
-class Pace:
-    step: float
-    """Seconds."""
-    pixel: float
-    """Seconds to predict one pixel at the working scale."""
-    relabelling: float = 0.0
-    """Seconds that a method with rounds spends between them."""
 
 
 def size_translation(job: Job, new_trial: Callable[[], Step]) -> int:
@@ -64,9 +52,9 @@ def size_translation(job: Job, new_trial: Callable[[], Step]) -> int:
     if student_steps:
         return max(round(settings.relative_steps * student_steps), 1)
     with seeded(job.recipe.seed, job.device):
-        step = seconds_per_step(new_trial(), job.recipe.speed, _TIMING_SECONDS)
+        step = seconds_per_step(new_trial(), job.recipe.speed, TIMING_SECONDS)
     if not settings.perceptual:
-        step += _pace(job, job.recipe.baseline).step
+        step += pace_of(job, job.recipe.baseline).step
     seconds = _TRANSLATION_SHARE * (_budget(job, step / _TRANSLATION_SHARE, 0) - job.seconds)
     steps = max(int(seconds / step), _FEWEST_STEPS)
     job.run.decide({"translation.steps": steps})
@@ -82,8 +70,8 @@ def affords_trials(
         return teacher.steps >= 2 * count * steps
     if job.recipe.budget is None:
         return True
-    pace = _pace(job, teacher)
-    probed = count * _probed_pixels(job) + sum(_probed_pixels(job, scale) for scale in scales)
+    pace = pace_of(job, teacher)
+    probed = count * probed_pixels(job) + sum(probed_pixels(job, scale) for scale in scales)
     return count * steps * pace.step + probed * pace.pixel <= _TRIALS_SHARE * job.recipe.budget
 
 
@@ -125,15 +113,15 @@ def _larger_teachers(job: Job, plan: dict[str, Any]) -> dict[str, Any]:
 def _plan_teachers(job: Job) -> dict[str, Any]:
     teachers, target = job.recipe.trained_teachers, job.whole_target
     assert target
-    paces = {name: _pace(job, teacher) for name, teacher in teachers.items()}
+    paces = {name: pace_of(job, teacher) for name, teacher in teachers.items()}
     pixel = sum(paces[name].pixel for name in job.recipe.fused_teachers)
-    one_pass = pixel * _pixels(job, target)
+    one_pass = pixel * working_pixels(job, target)
     round_trip = sum(paces[name].step * t.relative_steps for name, t in teachers.items())
     budget = _budget(job, round_trip / job.recipe.teacher_share, 2 * one_pass)
 
     decisions, passes = _plan_labelling(job, _LABELLING_SHARE * budget / one_pass)
     overheads = passes * one_pass
-    overheads += pixel * _appraised_pixels(job) + _FINISHING_SECONDS
+    overheads += pixel * appraised_pixels(job) + _FINISHING_SECONDS
     overheads += sum(pace.relabelling for pace in paces.values())
     seconds = job.recipe.teacher_share * (budget - job.seconds - overheads)
     for name, teacher in teachers.items():
@@ -161,16 +149,20 @@ def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -
     """Decide the student's steps, which are the baseline's too."""
     if job.recipe.student.steps:
         return
-    paces = [_pace(job, job.recipe.student, labels)]
+    paces = [pace_of(job, job.recipe.student, labels)]
     if with_baseline:
-        paces.append(_pace(job, job.recipe.baseline))
+        paces.append(pace_of(job, job.recipe.baseline))
     step = sum(pace.step for pace in paces)
-    watching = job.recipe.speed.test_points * _pixels(job, job.test.folder if job.test else None)
-    overheads = sum(pace.pixel for pace in paces) * (_appraised_pixels(job) + watching)
-    overheads += paces[0].relabelling
+    watching = job.recipe.speed.test_points * working_pixels(
+        job, job.test.folder if job.test else None
+    )
+    overheads = sum(pace.pixel for pace in paces) * (appraised_pixels(job) + watching)
+    overheads += paces[0].relabelling + len(paces) * COMPILE_SECONDS * bool(
+        job.recipe.speed.compile
+    )
     if with_baseline:
-        judging = 2 * sum(pace.pixel for pace in paces) + _teacher_pixel(job)
-        overheads += _FINISHING_SECONDS + _probed_pixels(job) * judging
+        judging = 2 * sum(pace.pixel for pace in paces) + teacher_pixel(job)
+        overheads += _FINISHING_SECONDS + probed_pixels(job) * judging
     left = _MARGIN * _budget(job, step, overheads) - job.seconds - overheads
     if left < _FEWEST_STEPS * step:
         say("The budget is too short to train in. Give a longer one for a useful model.")
@@ -178,20 +170,14 @@ def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -
     job.save()
 
 
-def _teacher_pixel(job: Job) -> float:
-    """Seconds that the slowest finished teacher takes for a pixel."""
-    models = (load_model(job.run.root / teacher.folder) for teacher in job.summary.teachers)
-    return max((_seconds_per_pixel(job, model) for model in models), default=0.0)
-
-
 def _budget(job: Job, per_student_step: float, overheads: float) -> float:
     """The user's, or else one that shows the student each image a few dozen times."""
     if job.recipe.budget is None:
         student = job.recipe.student
         assert student.crop
-        pixels = _pixels(job, job.target) if job.target else 0.0
+        pixels = working_pixels(job, job.target) if job.target else 0.0
         if job.source:
-            pixels += _pixels(job, job.source.folder, job.recipe.source_scale)
+            pixels += working_pixels(job, job.source.folder, job.recipe.source_scale)
         steps = np.clip(
             _USUAL_PASSES * pixels / (student.batch * math.prod(student.crop)), *_USUAL_STEPS
         )
@@ -200,53 +186,3 @@ def _budget(job: Job, per_student_step: float, overheads: float) -> float:
         say(f"This will take about {math.ceil(seconds / 60)} min; --budget changes that.")
     assert job.recipe.budget
     return job.recipe.budget
-
-
-def _pace(job: Job, settings: StageSettings, labels: LabelledFolder | None = None) -> Pace:
-    trial = settings.model_copy(update={"steps": 1000})
-    with seeded(job.recipe.seed, job.device):
-        model = new_model(job, trial)
-        step = seconds_per_step(
-            new_step(job, trial, model, labels), job.recipe.speed, _TIMING_SECONDS
-        )
-    pixel = _seconds_per_pixel(job, model)
-    if (rounds := settings.rounds) is None:
-        return Pace(step, pixel)
-    if not settings.start_from:
-        step += rounds.opening_share * (_pace(job, settings.opening).step - step)
-    passes = sum(
-        bool(how.portion) + (1 + how.flip) * sum(scale**2 for scale in how.scales)
-        for how in rounds.labellings
-    )
-    return Pace(step, pixel, passes * pixel * _pixels(job, job.target))
-
-
-def _seconds_per_pixel(job: Job, model: Model) -> float:
-    folder = job.target or (job.source and job.source.folder)
-    assert folder
-    image, side = folder.images[0], int(_TIMED_SIDE / model.card.scale)
-    window = Window(0, 0, min(image.height, side), min(image.width, side))
-    predictor, times = load_predictor(model, job.device, exact=job.recipe.speed.plain), []
-    for _ in range(3):
-        began = time.perf_counter()
-        predictor.raster_probabilities(image.read(window)).amax(0).cpu()
-        times.append(time.perf_counter() - began)
-    return min(times) / (window.height * window.width * model.card.scale**2)
-
-
-def _pixels(job: Job, folder: ImageFolder | None, scale: float | None = None) -> float:
-    """At the working scale."""
-    stored = sum(image.height * image.width for image in folder.images) if folder else 0
-    return stored * (scale or job.recipe.scale or 1) ** 2
-
-
-def _appraised_pixels(job: Job) -> float:
-    """What a model predicts to get its label-free score and its test score."""
-    return _probed_pixels(job) + _pixels(job, job.test.folder if job.test else None)
-
-
-def _probed_pixels(job: Job, scale: float | None = None) -> float:
-    if not job.target:
-        return 0.0
-    window = min(_pixels(job, job.target, scale) / len(job.target), PROBE_SIDE**2)
-    return _PASSES_TO_SCORE * PROBE_IMAGES * window

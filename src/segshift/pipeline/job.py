@@ -26,10 +26,11 @@ from segshift.data.domains import (
 from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.models.segmenter import Segmenter
 from segshift.models.storage import RUN_FILE, model_file
+from segshift.pipeline.holdout import hold_out, hold_out_target
 from segshift.pipeline.recipe import BASELINE, Recipe
 from segshift.pipeline.request import Request, resolve
 from segshift.pipeline.run_folder import RunFolder
-from segshift.pipeline.sizing import hold_out, hold_out_target, size_to_data
+from segshift.pipeline.sizing import size_to_data
 from segshift.pipeline.translated import with_images
 from segshift.pseudolabels.fusion import FUSION_FILE, Fusion
 from segshift.reporting.summary import SUMMARY_FILE, Inputs, Summary, read_result
@@ -85,7 +86,7 @@ class Job:
         donors: Sequence[Path] = (),
     ) -> None:
         self._began = time.monotonic()
-        self.built: dict[object, tuple[Segmenter, torch.Tensor]] = {}
+        self.built: dict[tuple[str, str, bytes], tuple[Segmenter, torch.Tensor]] = {}
         """Untrained networks, each with the random state that building it left."""
         asked, self.device = resolve(request), choose_device(device)
         require_own_folder(out, [RUN_FILE, DEMO_MARK], folders.paths)
@@ -128,7 +129,8 @@ class Job:
         self.run = RunFolder(out, command, request, inputs, update, donors)
         fusion = _fusion_of(folders.labels)
         source_images = self.source.folder if self.source else None
-        self.run.size(size_to_data(asked, source_images, self.target, self.device, fusion.scale))
+        so_far = asked.model_copy(update={"scale": self.recipe.scale})  # a trial may have chosen it
+        self.run.size(size_to_data(so_far, source_images, self.target, self.device, fusion.scale))
         self._spent_before = self.run.record.seconds
         sources = [path.resolve() for path in folders.sources]
         self.summary = Summary(
@@ -196,13 +198,15 @@ class Job:
         with locked(self.run.root):
             self.run.require_untouched()
             self.save()
-            if self.target and self.recipe.scale != 1:
-                say(f"Resizing the target by {self.recipe.scale:g}; --set scale=… changes that.")
             if few := self.target_labelled:
                 say(f"Training on the labelled target images in {few.folder.root} too.")
             yield
             self.summary.finished = True
             self.save()
+
+    def tell_scale(self) -> None:
+        if self.target and self.recipe.scale != 1:
+            say(f"Resizing the target by {self.recipe.scale:g}; --set scale=… changes that.")
 
     def save(self) -> None:
         self.run.record.seconds = self.summary.seconds = round(self.seconds, 1)

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel
 
@@ -78,26 +78,32 @@ class RunFolder:
                 f"{key} was {old.settings.get(key, 'unset')} and is now {new.get(key, 'unset')}"
                 for key in settings
             ]
-            more = f", and {len(differences) - _MOST_NAMED} more" * (len(differences) > _MOST_NAMED)
-            as_it_was = f" --recipe {self.root / 'recipe.yaml'} goes on with the run as it was."
-            raise InputError(
-                f"{self.root} holds a different run: {'; '.join(differences[:_MOST_NAMED])}{more}. "
-                "Add --update to redo the stages that this touches, or give another --out."
-                + as_it_was
-                * (old.command == "adapt" and not files)
-            )
-        changed = set(map(section, settings))
-        tried = [f"teachers.{name}" for name in recipe.trained_teachers][: int(recipe.scout)]
-        if not files and not changed & {*_SIZING_ALL, *tried}:
-            # A later teacher has the size of the one that it starts from, whatever else changes.
-            self.record.decisions = {
-                key: value
-                for key, value in old.decisions.items()
-                if section(key) not in changed or key.endswith(".model.name")
-            }
-            self._reopened = changed and changed | {"fusion"}  # which follows from the teachers
-            self.record.choices = old.choices
-            self.record.seconds = 0.0 if changed else old.seconds
+            self._refuse(differences, has_own_recipe=old.command == "adapt" and not files)
+        changed, decisive = set(map(section, settings)), set(_SIZING_ALL)
+        if recipe.scout and recipe.teachers:  # the trials are copies of the first teacher
+            decisive.add(f"teachers.{next(iter(recipe.trained_teachers))}")
+        if not files and not changed & decisive:
+            self._keep_decisions(old, changed)
+
+    def _refuse(self, differences: list[str], has_own_recipe: bool) -> NoReturn:
+        more = f", and {len(differences) - _MOST_NAMED} more" * (len(differences) > _MOST_NAMED)
+        cure = "Add --update to redo the stages that this touches, or give another --out."
+        if has_own_recipe:
+            cure += f" --recipe {self.root / 'recipe.yaml'} goes on with the run as it was."
+        named = "; ".join(differences[:_MOST_NAMED])
+        raise InputError(f"{self.root} holds a different run: {named}{more}. {cure}")
+
+    def _keep_decisions(self, old: Record, changed: set[str]) -> None:
+        # A later teacher has the size of the one that it starts from, whatever else changes.
+        self.record.decisions = {
+            key: value
+            for key, value in old.decisions.items()
+            if section(key) not in changed or key.endswith(".model.name")
+        }
+        self.record.choices = old.choices
+        self.record.seconds = 0.0 if changed else old.seconds
+        # Fusion's decisions follow from the teachers.
+        self._reopened = changed | {"fusion"} if changed else set()
 
     def require_untouched(self) -> None:
         """Call this once the folder is locked: it was read before."""

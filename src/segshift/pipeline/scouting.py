@@ -43,7 +43,9 @@ def _choose(job: Job) -> list[Choice]:
     assert job.target
     teacher = next(iter(job.recipe.trained_teachers.values()))
     trials = {True: teacher}
-    if job.recipe.style_transfer is None and teacher.augment.match_histogram:
+    is_open = job.recipe.style_transfer is None and teacher.augment.match_histogram
+    # CycleGAN's images come later, so a trial would judge the wrong source.
+    if is_open and job.recipe.translation.method != "cyclegan":
         trials[False] = teacher.unmatched
     scales = []
     if job.run.request.get("scale") is None:

@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 from segshift.core.errors import InputError
-from segshift.core.files import content_digest, write_json
+from segshift.core.files import content_digest
 from segshift.core.progress import say
 from segshift.core.sampling import spread
 from segshift.data.domains import open_written_labels
@@ -88,6 +88,12 @@ def _new_network(job: Job, card: ModelCard, weights: str) -> Segmenter:
     network, random_state = job.built[key]
     torch.set_rng_state(random_state)
     return copy.deepcopy(network)
+
+
+def forget_untrained_teachers(job: Job) -> None:
+    """They can take gigabytes."""
+    student = job.recipe.student.network.model_dump_json()
+    job.built = {key: built for key, built in job.built.items() if key[0] == student}
 
 
 def new_step(
@@ -215,14 +221,11 @@ def fuse_stage(
         ]
         panel = seat(teachers, job.classes, settings, lambda t: estimate_of(job, stages[t.name]))
         encoding = mask_encoding("index", job.classes)
-        fusion = fuse_folder(
-            panel, target, folder, settings, encoding, job.device, job.unseen_names
-        )
+        known = set()
         if job.target_labelled:
-            done = {image.name for image in target.also_in(job.target_labelled.folder)}
-            fusion.worth_labelling = [name for name in fusion.worth_labelling if name not in done]
-            fusion.used_labels = True
-            write_json(folder / FUSION_FILE, fusion.model_dump())
+            known = {image.name for image in target.also_in(job.target_labelled.folder)}
+            panel = replace(panel, used_labels=True)
+        fuse_folder(panel, target, folder, settings, encoding, job.device, job.unseen_names, known)
 
     depends_on = {
         "settings": settings.model_dump(mode="json", exclude={"teachers"}),
@@ -233,6 +236,8 @@ def fuse_stage(
             *map(job.run.record.inputs.get, ("source folder", "source of IoUs")),
         ],
     }
+    if job.unseen:
+        depends_on["unseen"] = sorted(job.unseen_names)
     key, folder = job.run.stage(name, depends_on, work), job.run.folder(name)
     labels = PseudoLabels(job.for_training(open_written_labels(folder, target, job.classes)), key)
     return read_result(folder / FUSION_FILE, Fusion), labels

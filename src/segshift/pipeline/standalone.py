@@ -19,7 +19,7 @@ from segshift.data.mask_files import mask_encoding, mask_path
 from segshift.inference.predictor import Predictor, load_predictor
 from segshift.models.card import ModelCard
 from segshift.models.storage import holds_no_model
-from segshift.pipeline.sizing import hold_out
+from segshift.pipeline.holdout import hold_out
 from segshift.pseudolabels.fusion import FUSION_FILE, Fusion, fuse_folder
 from segshift.pseudolabels.panel import seat
 from segshift.pseudolabels.ranking import SourceEvidence, estimate

@@ -11,7 +11,7 @@ _CLEAR_GAP = 3.0
 _TEACHER_LEAD = 2.0
 _LEAST_STABILITY = 40.0
 _LEAST_LIKENESS = 0.6
-_LOST_FRACTION = 0.1
+_LOST_BESIDE_BASELINE = 0.1
 
 
 @dataclass(frozen=True)
@@ -94,5 +94,5 @@ def _lost_by(student: Estimate, baseline: Estimate) -> list[str]:
         name
         for name in student.lost_classes
         if baseline.shares[name] >= NOTABLE_SHARE
-        and student.shares[name] < _LOST_FRACTION * baseline.shares[name]
+        and student.shares[name] < _LOST_BESIDE_BASELINE * baseline.shares[name]
     ]

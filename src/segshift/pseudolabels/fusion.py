@@ -61,8 +61,9 @@ def fuse_folder(
     encoding: MaskEncoding,
     device: torch.device,
     unseen: Collection[str] = (),
+    known: Collection[str] = (),
 ) -> Fusion:
-    """Images named in `unseen` are labelled too, but have no say in the thresholds."""
+    """Images named in `unseen` have no say in the thresholds; those in `known` have true labels."""
     write_json(out / FUSION_FILE, Fusion(rule=settings.rule, finished=False).model_dump())
     heard = panel.heard(settings.rule)
     votes = [[t.stamp for t in heard.teachers], heard.classes, heard.weights, heard.ious]
@@ -79,7 +80,8 @@ def fuse_folder(
         tally = drafts.tally(image)
         if image.name not in unseen:
             histogram += tally.counts
-        doubts[image.name] = _doubt(tally)
+        if image.name not in known:
+            doubts[image.name] = _doubt(tally)
     bars = class_thresholds(histogram, settings)
     masks = map_ahead(lambda image: _threshold(image, drafts, bars, out, encoding), target.images)
     for _ in track(masks, "Writing labels", len(target)):

@@ -54,7 +54,7 @@ def _cautions(summary: Summary, measure: Measure) -> list[str]:
     cautions = []
     if summary.used_target_labels:
         cautions.append(
-            "This run also trained on labelled target images, so its figures do not show "
+            "This run also used labelled target images, so its figures do not show "
             "what adapting achieves without them."
         )
     change = gain(measure.score(summary.baseline), measure.score(summary.student))

@@ -57,7 +57,7 @@ def assemble(
     device: torch.device,
     seed: int,
 ) -> Step:
-    """A method is handed only what it needs: `source-only` is never given a target pixel."""
+    """A method is handed only what it needs: the baseline is never given a target pixel."""
     assert settings.steps is not None
     needs = kind.needs(config)
     source = material.source if "source" in needs else None

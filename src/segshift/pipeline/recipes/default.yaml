@@ -12,6 +12,7 @@ teachers:
     optimizer: muon
     lr: 3.0e-3
     backbone_lr: 2.0e-5
+    class_weight_power: 0.15
     tile: 768
     augment: &augment {match_histogram: 0.5, tint: 0.1, gamma: 1.5, blur: 0.25, noise: 0.02}
   dacs:
@@ -23,10 +24,14 @@ teachers:
     optimizer: muon
     lr: 5.0e-4
     backbone_lr: 1.0e-5
+    class_weight_power: 0.15
     tile: 768
     augment: *augment
+# A high threshold drops the unsure background around thin things, which the student then fills in.
+fusion: {ceiling: 0.5, enlarge: null}
 student:
   method: distill
+  options: {weigh_target: false}
   model: small
   optimizer: muon
   lr: 4.0e-3
