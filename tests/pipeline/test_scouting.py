@@ -40,7 +40,7 @@ def test_both_styles_and_three_scales_are_scored(run):
     assert len({*style.scores.values(), *scale.scores.values()}) == 4
 
 
-@pytest.mark.parametrize(("score", "scale"), [(51.5, 0.5), (53.0, 1.0)])
+@pytest.mark.parametrize(("score", "scale"), [(53.5, 0.5), (54.5, 1.0)])
 def test_another_scale_needs_a_clear_lead(run, tmp_path, score, scale):
     assert run({1.0: score}).scale == scale
     assert read_yaml(tmp_path / "run" / "recipe.yaml")["scale"] == scale

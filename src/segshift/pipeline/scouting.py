@@ -12,8 +12,8 @@ from segshift.pipeline.stages import train_stage
 from segshift.reporting.summary import Choice
 
 _TRIAL_STEPS = 60
-_SCALE_MARGIN = 2.0
-"""The score leans toward larger scales by up to this much."""
+_LEAD_TO_ENLARGE, _LEAD_TO_SHRINK = 4.0, 1.0
+"""Over the first guess. The score flatters too large a scale by 2 points or so."""
 
 
 def scout(job: Job) -> None:
@@ -72,5 +72,6 @@ def _choose_scale(job: Job, stage: str, others: list[float]) -> Choice:
     assert usual
     scores = {usual: estimate_of(job, stage).score}
     scores |= {scale: estimate_of(job, stage, scale).score for scale in others}
-    best = max(scores, key=lambda scale: scores[scale] + _SCALE_MARGIN * (scale == usual))
+    handicaps = {scale: _LEAD_TO_ENLARGE if scale > usual else _LEAD_TO_SHRINK for scale in others}
+    best = max(scores, key=lambda scale: scores[scale] - handicaps.get(scale, 0))
     return Choice.among("scale", best, scores)
