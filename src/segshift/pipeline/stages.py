@@ -227,7 +227,7 @@ def fuse_stage(
             panel = replace(panel, used_labels=True)
         fuse_folder(panel, target, folder, settings, encoding, job.device, job.unseen_names, known)
 
-    depends_on = {
+    depends_on: dict[str, object] = {
         "settings": settings.model_dump(mode="json", exclude={"teachers"}),
         "portion": portion,
         "teachers": {t: content_digest(job.run.folder(s) / MODEL_FILE) for t, s in stages.items()},
