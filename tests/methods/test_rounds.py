@@ -10,7 +10,7 @@ from segshift.data.domains import open_target
 from segshift.inference.predictor import load_predictor
 from segshift.methods.cbst import Cbst, CbstConfig
 from segshift.models.storage import load_model
-from segshift.pipeline import budget
+from segshift.pipeline import budget, pace
 from segshift.pipeline.rounds import share_steps
 from segshift.pseudolabels.class_balanced import class_bars, confidence_counts
 from tests.methods.toys import train_toy
@@ -76,7 +76,8 @@ def test_a_budget_is_shared_between_translation_and_rounds(toy, tmp_path, monkey
     def slow(step, speed, seconds):
         return {"CycleGan": 9, "Cbst": 5, "SourceOnly": 1}[type(step.method).__name__] * 60.0
 
-    monkeypatch.setattr(budget, "seconds_per_step", slow)
+    for module in (budget, pace):
+        monkeypatch.setattr(module, "seconds_per_step", slow)
     translation = {"method": "cyclegan", "cyclegan": {"width": 2}}
     monkeypatch.setattr(budget, "_FEWEST_STEPS", 1)
     train_toy(toy, tmp_path, "cbst", None, budget="90m", translation=translation)
