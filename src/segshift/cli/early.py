@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from segshift.core.errors import look_up
+from segshift.core.errors import require_known
 
 METHODS = (
     *("source-only", "mean-teacher", "ua-mt", "uacr", "cutmix", "cowmix", "dacs", "mic"),
@@ -23,7 +23,7 @@ RULES = ("weighted", "mean", "certainty", "priority", "majority", "pixel-vote", 
 def one_of(kind: str, names: Sequence[str]) -> Callable[[str], str]:
     def check(name: str) -> str:
         if "torch" not in sys.modules:  # with it, a script may have added names of its own
-            look_up(kind, name, dict.fromkeys(names))
+            require_known(kind, name, names)
         return name
 
     return check

@@ -1,7 +1,7 @@
 """Errors that the user can mend."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -22,10 +22,14 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean '{spelt[nearest[0]]}'?" if nearest else ""
 
 
-def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
-    """The entry called `name`; an unknown name is an error that lists the known ones."""
+def require_known(kind: str, name: str, known: Collection[str]) -> None:
+    """An unknown name is an error that lists the known ones."""
     if name not in known:
         raise InputError(
             f"Unknown {kind} '{name}'.{suggestion(name, known)} Choose from: {', '.join(known)}."
         )
+
+
+def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
+    require_known(kind, name, known)
     return known[name]

@@ -77,10 +77,9 @@ def predict_files(
 ) -> PredictResult:
     """Write masks under `out`, going on from whatever an earlier call left there."""
     require_outside(input, out)
-    predictor = load_predictor(model, device)
     changes = {name: getattr(settings, name) for name in ("tile", "scale", "read")}
-    card = predictor.card.model_copy(update={k: v for k, v in changes.items() if v is not None})
-    predictor.card = card
+    predictor = load_predictor(model, device).with_card(**changes)
+    card = predictor.card
     encoding = mask_encoding(
         settings.encoding, card.classes, card.source_values, card.source_ignore
     )

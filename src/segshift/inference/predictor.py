@@ -1,9 +1,10 @@
 """A model that is ready to predict."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -70,6 +71,12 @@ class Predictor:
             (found,) = self.label([cut(raster, tile.read)], flip=flip, scales=scales)
             labels[tile.keep.slices] = tile.crop(found.labels)
         return labels
+
+    def with_card(self, **changes: object) -> Self:
+        """The same network under a changed card. A change to None is none."""
+        twin = copy.copy(self)
+        twin.card = self.card.model_copy(update={k: v for k, v in changes.items() if v is not None})
+        return twin
 
     def tiles(self, height: int, width: int) -> list[Tile]:
         return plan_windows(height, width, self.card.tile, self.card.scale)

@@ -56,11 +56,8 @@ class Uacr(TeacherMethod):
         return self.teacher.enlarge(scores, batch.target.shape[-2:]).softmax(1)
 
     def forward(self, batch: Batch, step: Tensor) -> StepOutput:
-        config, classes, progress = (
-            self.config,
-            self.student.num_classes,
-            step / self.steps_on_device,
-        )
+        config, classes = self.config, self.student.num_classes
+        progress = step / self.steps_on_device
         wanted, *others = self._noisy_scores(batch.target)
         teacher = self._probabilities(wanted, batch)
         _, labels = most_likely(teacher, batch.target_valid)

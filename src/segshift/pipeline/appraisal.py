@@ -22,9 +22,7 @@ def estimate_of(job: Job, stage: str, scale: float | None = None) -> Estimate:
     assert target
 
     def find() -> Estimate:
-        predictor = _predictor(job, stage)
-        predictor.card = predictor.card.model_copy(update={"scale": scale or predictor.card.scale})
-        return estimate(predictor, target, job.evidence)
+        return estimate(_predictor(job, stage).with_card(scale=scale), target, job.evidence)
 
     note = job.run.folder(stage) / (f"estimate-at-{scale:g}.json" if scale else "estimate.json")
     return job.run.remembered(note, _basis(job, target.stamp), Estimate, find)

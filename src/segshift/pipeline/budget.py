@@ -20,6 +20,7 @@ from segshift.pipeline.pace import (
     pace_of,
     probed_pixels,
     teacher_pixel,
+    tested_pixels,
     working_pixels,
 )
 from segshift.pipeline.recipe import StageSettings
@@ -153,13 +154,11 @@ def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -
     if with_baseline:
         paces.append(pace_of(job, job.recipe.baseline))
     step = sum(pace.step for pace in paces)
-    watching = job.recipe.speed.test_points * working_pixels(
-        job, job.test.folder if job.test else None
-    )
+    watching = job.recipe.speed.test_points * tested_pixels(job)
     overheads = sum(pace.pixel for pace in paces) * (appraised_pixels(job) + watching)
-    overheads += paces[0].relabelling + len(paces) * COMPILE_SECONDS * bool(
-        job.recipe.speed.compile
-    )
+    overheads += paces[0].relabelling
+    if job.recipe.speed.compile:
+        overheads += len(paces) * COMPILE_SECONDS
     if with_baseline:
         judging = 2 * sum(pace.pixel for pace in paces) + teacher_pixel(job)
         overheads += _FINISHING_SECONDS + probed_pixels(job) * judging

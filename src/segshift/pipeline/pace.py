@@ -76,7 +76,11 @@ def working_pixels(job: Job, folder: ImageFolder | None, scale: float | None = N
 
 def appraised_pixels(job: Job) -> float:
     """What a model predicts to get its label-free score and its test score."""
-    return probed_pixels(job) + working_pixels(job, job.test.folder if job.test else None)
+    return probed_pixels(job) + tested_pixels(job)
+
+
+def tested_pixels(job: Job) -> float:
+    return working_pixels(job, job.test.folder if job.test else None)
 
 
 def probed_pixels(job: Job, scale: float | None = None) -> float:

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from segshift.core.errors import look_up
+from segshift.core.errors import look_up, require_known
 from segshift.core.limits import MAX_TILE
 from segshift.core.settings import ReadSettings, Settings, added, merged
 from segshift.methods.base import Method, MethodConfig, Rounds
@@ -77,7 +77,7 @@ class StageSettings(TrainSettings):
 
     @model_validator(mode="after")
     def _require_sense(self) -> Self:
-        look_up("model", self.model.name, dict.fromkeys([*NETWORKS, ANY_DINOV2]))
+        require_known("model", self.model.name, [*NETWORKS, ANY_DINOV2])
         if self.augment.turns and self.crop and self.crop[0] != self.crop[1]:
             raise ValueError("quarter turns need square crops")
         return self
@@ -102,7 +102,7 @@ class StageSettings(TrainSettings):
     def opening(self) -> Self:
         """What trains the model that a method with rounds begins from."""
         assert self.rounds
-        return self.model_copy(update={"method": self.rounds.opener, "options": {}})
+        return self.by(self.rounds.opener)
 
     @property
     def unmatched(self) -> Self:
@@ -110,9 +110,9 @@ class StageSettings(TrainSettings):
         augment = self.augment.model_copy(update={"match_histogram": 0.0})
         return self.model_copy(update={"augment": augment})
 
-    @property
-    def on_source_alone(self) -> Self:
-        return self.model_copy(update={"method": "source-only", "options": {}})
+    def by(self, method: str) -> Self:
+        """The same by another method, with that one's usual options."""
+        return self.model_copy(update={"method": method, "options": {}})
 
     def needs(self, what: str) -> bool:
         """From outside the stage: a method with rounds makes its own labels."""
@@ -160,7 +160,7 @@ class Recipe(Settings):
             if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
                 raise ValueError(f"name the teacher '{name}' with a-z, 0-9 and - alone")
         for name in self.fusion.teachers or ():
-            look_up("teacher", name, self.teachers)
+            require_known("teacher", name, self.teachers)
         if self.teachers and not self.student.needs("pseudo-labels"):
             raise ValueError(
                 f"the student's method, {self.student.method}, would not use the teachers' labels. "
@@ -190,4 +190,4 @@ class Recipe(Settings):
     @property
     def baseline(self) -> StageSettings:
         """The student without the target: the same network, steps, balancing and augmentation."""
-        return self.student.unmatched.on_source_alone.model_copy(update={"start_from": None})
+        return self.student.unmatched.by("source-only").model_copy(update={"start_from": None})

@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from segshift.core.errors import InputError, look_up
+from segshift.core.errors import InputError, look_up, require_known
 from segshift.core.files import require_known_version
 from segshift.core.settings import flattened, merged, nested, parse_settings
 from segshift.core.yaml_files import read_yaml
@@ -49,7 +49,7 @@ def with_settings(request: Request, settings: Mapping[str, Any]) -> Request:
         elif first == "teachers" and rest.partition(".")[0] in StageSettings.model_fields:
             keys = [f"{stage}.{rest}" for stage in stage_keys(request)[:-1]]
         else:
-            _require_known(first, rest.partition(".")[0], request, "." in rest)
+            _require_setting(first, rest.partition(".")[0], request, "." in rest)
             keys = [key]
         for changed in filter(_is_method, keys):
             if flattened(request).get(changed, value) != value:
@@ -121,10 +121,10 @@ def _is_method(key: str) -> bool:
     return key.rpartition(".")[2] == "method" and section(key) != "translation"
 
 
-def _require_known(first: str, second: str, request: Request, goes_deeper: bool) -> None:
-    look_up("setting", first, Recipe.model_fields | StageSettings.model_fields)
+def _require_setting(first: str, second: str, request: Request, goes_deeper: bool) -> None:
+    require_known("setting", first, Recipe.model_fields | StageSettings.model_fields)
     if first == "teachers" and goes_deeper:
-        look_up("teacher", second, request.get("teachers") or {})
+        require_known("teacher", second, request.get("teachers") or {})
 
 
 def _tidied(content: Request, origin: str) -> Request:

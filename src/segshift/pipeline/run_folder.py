@@ -136,10 +136,8 @@ class RunFolder:
         self.record.settings = _lasting_settings(self.recipe)
         write_json(self.root / RUN_FILE, self.record.model_dump())
         # A dump lacks the added settings that are at their defaults, which a replay could decide.
-        dump, chosen = (
-            self.recipe.model_dump(mode="json"),
-            filled(self.request, self.record.decisions),
-        )
+        dump = self.recipe.model_dump(mode="json")
+        chosen = filled(self.request, self.record.decisions)
         write_yaml(self.root / "recipe.yaml", merged(merged(dump, chosen), dump))
 
     def folder(self, stage: str) -> Path:

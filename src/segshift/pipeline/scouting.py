@@ -57,7 +57,7 @@ def _choose(job: Job) -> list[Choice]:
 
     stages = {True: "trial", False: "trial-unmatched"}
     for matches, settings in trials.items():
-        short = settings.on_source_alone.model_copy(update={"steps": _TRIAL_STEPS})
+        short = settings.by("source-only").model_copy(update={"steps": _TRIAL_STEPS})
         train_stage(job, stages[matches], short)
     scores = {matches: estimate_of(job, stages[matches]).score for matches in trials}
     best = max(scores, key=scores.__getitem__)

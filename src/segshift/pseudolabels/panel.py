@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import RootModel
 
 from segshift.core.classes import name_key
-from segshift.core.errors import InputError, look_up
+from segshift.core.errors import InputError, look_up, require_known
 from segshift.core.estimates import Estimate
 from segshift.core.progress import say
 from segshift.core.settings import parse_settings
@@ -81,9 +81,9 @@ def read_ious(path: Path, teachers: Sequence[str], classes: Sequence[str]) -> li
     """From a YAML file of teacher → class → IoU. A class left out counts as 0."""
     content = read_yaml(path, as_text=True)
     rows = parse_settings(RootModel[dict[str, Ious]], content, str(path)).root
-    known = {name_key(name): name for name in classes}
+    known = [name_key(name) for name in classes]
     for name in (name for row in rows.values() for name in row):
-        look_up(f"class in {path}:", name_key(name), known)
+        require_known(f"class in {path}:", name_key(name), known)
     return [look_up(f"teacher for {path}:", teacher, rows) for teacher in teachers]
 
 

@@ -6,7 +6,6 @@ and wrong, so the score also takes in its IoU on source images that it did not t
 its classes' shares have drifted from the source's.
 """
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -85,7 +84,7 @@ def probes(
     folder: ImageFolder, predictor: Predictor, most: int = PROBE_IMAGES, side: int = PROBE_SIDE
 ) -> Iterator[Raster]:
     """A bounded sample of a folder; `side` is at the working scale."""
-    for index, window in views(folder.images, predictor, most, side):
+    for index, window in _windows(folder.images, predictor, most, side):
         yield folder.images[index].read(window)
 
 
@@ -104,10 +103,7 @@ def _shaken(predictor: Predictor, raster: Raster) -> np.ndarray:
 
 def on_source(predictor: Predictor, source: ImageFolder) -> Predictor:
     """The same model, taking the source's scale and range of values."""
-    card, twin = predictor.card, copy.copy(predictor)
-    changes = {"scale": card.source_scale or card.scale, "pixels": source.pixels}
-    twin.card = card.model_copy(update=changes)
-    return twin
+    return predictor.with_card(scale=predictor.card.source_scale, pixels=source.pixels)
 
 
 def measured_iou(
@@ -116,7 +112,7 @@ def measured_iou(
     """Each of the folder's classes' IoU on a bounded sample; None where the sample lacks it."""
     count, table = len(labelled.classes), class_table(predictor.card.classes, labelled)
     matrix = np.zeros((count, count + 1), np.int64)
-    for index, window in views(labelled.folder.images, predictor, most):
+    for index, window in _windows(labelled.folder.images, predictor, most):
         (found,) = predictor.label([labelled.folder.images[index].read(window)])
         matrix += confusion(labelled.read_labels(index, window), table[found.labels], count)
     return _named(labelled.classes, np.where(matrix.any(1), class_iou(matrix), np.nan))
@@ -130,7 +126,7 @@ def by_name(
     return np.array([keyed.get(name_key(name)) for name in classes], float)
 
 
-def views(
+def _windows(
     images: Sequence[ImageFile], predictor: Predictor, most: int, side: int = PROBE_SIDE
 ) -> list[tuple[int, Window]]:
     """Windows of modest size, spread over the images and, in large ones, across each."""

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from segshift.core.errors import look_up
+from segshift.core.errors import require_known
 from segshift.core.settings import Settings, added
 from segshift.pseudolabels.rules import RULES
 
@@ -51,7 +51,7 @@ class FusionSettings(Settings):
 
     @model_validator(mode="after")
     def _require_sense(self) -> Self:
-        look_up("rule", self.rule, dict.fromkeys(RULES))
+        require_known("rule", self.rule, RULES)
         if self.window % 2 == 0:
             raise ValueError("the window must be odd")
         if self.weights is not None and not any(self.weights):

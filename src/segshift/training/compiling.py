@@ -11,7 +11,7 @@ from segshift.training.step import Step
 
 COMPILE_SECONDS = 140
 """What compiling is taken to cost, with a cold cache."""
-COMPILE_SAVING = 0.25
+_COMPILE_SAVING = 0.25
 """The share of a GPU's step that it is taken to save."""
 
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
@@ -21,7 +21,7 @@ _MOST_VARIANTS = 256
 
 def repays(seconds_left: float) -> bool:
     """Whether a training with that long to go would end sooner if it were compiled first."""
-    return COMPILE_SAVING * seconds_left > COMPILE_SECONDS
+    return _COMPILE_SAVING * seconds_left > COMPILE_SECONDS
 
 
 @contextmanager
