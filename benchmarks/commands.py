@@ -11,20 +11,19 @@ from segshift.models.card import NetworkSettings
 from segshift.models.zoo import build_network
 
 USUAL_STEPS = 3
-_COLUMNS = "CLI", "Ten times that", "Ratios", "API"
+_COLUMNS = "CLI", "Ten times that", "Ratios", "API", "Ten times that", "Ratio"
 
 
 def time_commands(shop):
-    heading("{} images of {}×{}".format(USUAL_IMAGES, *SIZE), *_COLUMNS, "Ten times that", "Ratio")
-    for usual, large in zip(_using(shop, 1), _using(shop, 10), strict=True):
-        cells, api = _through_cli(shop, usual, large), _api_seconds(shop, usual)
-        more = _api_seconds(shop, large)  # with no start-up to hide how the time grows
-        row(*cells, f"{api:.2f} s", f"{more:.2f} s", f"{more / api:.1f}×")
-
-    title = "{} images of {}×{}, and {} steps".format(USUAL_IMAGES, *TRAINING_SIZE, USUAL_STEPS)
-    heading(title, *_COLUMNS)
-    for usual, large in zip(_training(shop, 1), _training(shop, 10), strict=True):
-        row(*_through_cli(shop, usual, large), f"{_api_seconds(shop, usual):.2f} s")
+    for title, calls in (
+        ("{}×{}".format(*SIZE), _using),
+        ("{}×{}, and {} steps".format(*TRAINING_SIZE, USUAL_STEPS), _training),
+    ):
+        heading(f"{USUAL_IMAGES} images of {title}", *_COLUMNS)
+        for usual, large in zip(calls(shop, 1), calls(shop, 10), strict=True):
+            cells, api = _through_cli(shop, usual, large), _api_seconds(shop, usual)
+            more = _api_seconds(shop, large)  # with no start-up to hide how the time grows
+            row(*cells, f"{api:.2f} s", f"{more:.2f} s", f"{more / api:.1f}×")
 
     out = shop.root / "imported.safetensors"
     importing = Call("import", _checkpoint(shop), origin="crst", out=out)
@@ -71,7 +70,7 @@ def _training(shop, times):
         Call("adapt", test=data, out=out / "adapt", **how),
         Call("distill", labels=out / "adapt/stages/fusion", out=out / "distill", **how),
         Call("report", out / "adapt", device="cpu"),
-        Call("sweep", vary=["fusion.rule=mean,majority"], out=out / "sweep", **how),
+        Call("sweep", recipe="source-only", vary=["lr=1e-3,2e-3"], out=out / "sweep", **how),
     ]
 
 
