@@ -22,6 +22,7 @@ from PIL import Image, ImageFilter
 import segshift
 from segshift.core.devices import choose_device
 from segshift.core.estimates import Estimate
+from segshift.core.progress import say
 from segshift.core.sampling import spread
 from segshift.data.domains import open_domains, open_written_labels
 from segshift.data.folders import LabelledFolder
@@ -30,17 +31,15 @@ from segshift.inference.scoring import evaluate_masks, evaluate_model
 from segshift.models.card import Model
 from segshift.models.storage import load_model, save_model
 from segshift.models.zoo import build_network
-from segshift.pipeline.holdout import hold_out
 from segshift.pipeline.scenes import draw_folders
 from segshift.pseudolabels.fusion import fuse_folder
 from segshift.pseudolabels.panel import seat
-from segshift.pseudolabels.ranking import estimate
 from segshift.pseudolabels.settings import FusionSettings
 from segshift.pseudolabels.teachers import ModelTeacher
 from segshift.reporting.summary import Summary, read_summary
 
 FUSED_IMAGES = 12
-HALF_TRAINED_STEPS = 50
+BARELY_TRAINED_STEPS = 50
 WRONG_SCALE = 0.5
 DEVICE = choose_device("auto")
 
@@ -92,13 +91,32 @@ def bad_models(run: Path, summary: Summary, scratch: Path) -> dict[str, Path]:
     segshift.train(
         inputs.sources,
         inputs.target,
-        out=scratch / "half-trained",
+        out=scratch / "barely-trained",
         classes=inputs.classes,
         model=card.network.name,
-        steps=HALF_TRAINED_STEPS,
+        steps=BARELY_TRAINED_STEPS,
         set={"scale": card.scale, "source_scale": card.source_scale},
     )
-    return paths | {"half-trained": scratch / "half-trained"}
+    return paths | {"barely-trained": scratch / "barely-trained"}
+
+
+def half_trained(run: Path, summary: Summary, scratch: Path) -> Path:
+    """The student again, with half its steps."""
+    card, inputs, out = load_model(run).card, summary.inputs, scratch / "half-trained"
+    assert summary.student
+    assert summary.fusion
+    assert inputs.target
+    segshift.distill(
+        run / summary.fusion.folder,
+        inputs.target,
+        inputs.sources,
+        out=out,
+        classes=inputs.classes,
+        model=card.network.name,
+        steps=summary.student.steps // 2,
+        set={"scale": card.scale, "source_scale": card.source_scale, "holdout_target": True},
+    )
+    return out
 
 
 def at_wrong_scale(teacher: Path, scratch: Path) -> Path:
@@ -113,7 +131,7 @@ def pool_row(run: Path, scratch: Path) -> None:
     inputs = summary.inputs
     if not (inputs.target and inputs.test and summary.teachers and summary.finished):
         raise SystemExit(f"{run} is not a finished run of adapt with teachers and --test.")
-    source, target, test = open_domains(
+    *_, test = open_domains(
         [Path(path) for path in inputs.sources],
         Path(inputs.target),
         Path(inputs.test),
@@ -121,20 +139,23 @@ def pool_row(run: Path, scratch: Path) -> None:
         test_classes=inputs.test_classes,
         read=load_model(run).card.read,
     )
-    assert target
     assert test
     own = {m.folder: m for m in (*summary.teachers, summary.student, summary.baseline) if m}
     bad = bad_models(run, summary, scratch)
     paths = {folder: run / folder for folder in own} | bad
     paths |= {trial.name: trial for trial in run.glob("stages/trial")}  # a teacher, cut short
+    paths["half-trained"] = half_trained(run, summary, scratch)
     paths["wrong-scale"] = at_wrong_scale(run / summary.teachers[0].folder, scratch)
     pool = {name: ModelTeacher(name, path, DEVICE) for name, path in paths.items()}
-    evidence = hold_out(source)[1]
-    estimates = {name: estimate(model.predictor, target, evidence) for name, model in pool.items()}
+    ranked = segshift.rank([*paths.values()], inputs.target, inputs.sources, classes=inputs.classes)
+    by_path = {entry.model: entry for entry in ranked.ranking}
+    estimates: dict[str, Estimate] = {name: by_path[str(path)] for name, path in paths.items()}
     truth = {
         name: (name in own and own[name].miou) or evaluate_model(model.predictor, test).miou
         for name, model in pool.items()
     }
+    for name in pool:
+        say(f"{name}: score {estimates[name].score:.1f}, mIoU {truth[name]:.1f}")
     first = max(pool, key=lambda name: estimates[name].score)
     ranks = np.argsort(np.argsort([[estimates[name].score, truth[name]] for name in pool], 0), 0)
 

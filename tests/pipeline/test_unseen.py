@@ -8,6 +8,7 @@ import pytest
 import segshift
 from segshift.data.domains import open_target
 from segshift.pipeline.holdout import hold_out_target
+from segshift.pseudolabels.ranking import estimate
 from segshift.training.bank import Bank
 from tests import toys
 
@@ -57,3 +58,37 @@ def test_other_unseen_images_change_no_model(tmp_path):
         toys.save_image(image.path, toys.scene(40, 48, 900 + seed)[0] // 3)
     toys.adapt(*data[:2], out=tmp_path / "after", set=HELD_OUT, steps=20)
     assert toys.models(tmp_path / "after" / "stages") == toys.models(tmp_path / "before" / "stages")
+
+
+def test_models_are_compared_on_images_that_none_trained_on(tmp_path):
+    data, run = toys.domains(tmp_path / "data", targets=10), tmp_path / "run"
+    toys.adapt(*data[:2], out=run, set=HELD_OUT, steps=20)
+    student, baseline = run / "stages/student", run / "stages/baseline"
+    target = open_target(data.target)
+    unseen, other = (
+        hold_out_target(target)[1],
+        toys.folder(tmp_path / "other", [(40, 48)] * 10, 500),
+    )
+
+    def scored_on(command, *arguments, **options):
+        with mock.patch("segshift.pipeline.standalone.estimate", side_effect=estimate) as scorer:
+            command(*arguments, **options)
+        (chosen,) = {call.args[1].checksum for call in scorer.call_args_list}
+        return chosen
+
+    both = [baseline, student]
+    assert scored_on(segshift.rank, both, data.target, data.source) == unseen.checksum
+    assert scored_on(segshift.rank, [run, student], data.target) == unseen.checksum
+    assert scored_on(segshift.fuse, both, data.target, out=tmp_path / "labels") == unseen.checksum
+    assert scored_on(segshift.rank, [baseline], data.target) == target.checksum
+    assert scored_on(segshift.rank, both, other) == open_target(other).checksum
+
+
+def test_rank_names_a_model_that_trained_on_every_image(tmp_path, capsys):
+    data, run = toys.domains(tmp_path / "data", targets=10), tmp_path / "run"
+    toys.adapt(*data[:2], out=run, steps=20)
+    capsys.readouterr()
+    segshift.rank([run / "stages/baseline", run / "stages/student"], data.target)
+    said = " ".join(capsys.readouterr().err.split())
+    assert "student trained on these images" in said
+    assert "baseline trained" not in said

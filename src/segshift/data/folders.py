@@ -36,6 +36,11 @@ class ImageFolder:
         how = [(i.name, i.height, i.width, i.pixel_size, i.windowed) for i in self.images]
         return digest([self.fingerprints, how, self.pixels.model_dump()])
 
+    @cached_property
+    def checksum(self) -> str:
+        """Of the pixels alone, whatever the images are called."""
+        return digest(sorted(self.fingerprints))
+
     def also_in(self, other: Self) -> list[ImageFile]:
         """The images whose pixels `other` holds too, under any name."""
         theirs, marked = set(other.fingerprints), zip(self.images, self.fingerprints, strict=True)

@@ -3,11 +3,13 @@
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from segshift.core.progress import say
 from segshift.data.folders import ImageFolder, LabelledFolder
+from segshift.models.card import ModelCard
 from segshift.pseudolabels.ranking import PROBE_IMAGES, SourceEvidence
 
 _FEWEST_UNSEEN, _MOST_UNSEEN = 2, 16
@@ -43,6 +45,24 @@ def hold_out_target(
     if len(target) < 10 or len(held) < _FEWEST_UNSEEN:
         return target, None
     return target.subset(np.setdiff1d(np.arange(len(target)), held).tolist()), target.subset(held)
+
+
+def fair_images(
+    target: ImageFolder, source: LabelledFolder | None, cards: Mapping[str, ModelCard]
+) -> ImageFolder:
+    """The images to compare the named models on: the unseen ones, if any trained on the rest.
+
+    Otherwise all of them, since a few images order models less surely.
+    """
+    seen, unseen = hold_out_target(target, [source.folder] if source else [])
+    trained_on = {card.trained_target for card in cards.values()}
+    if unseen and seen.checksum in trained_on and target.checksum not in trained_on:
+        say(f"Scoring on the {len(unseen)} target images that were kept out of training.")
+        return unseen
+    for name, card in cards.items():
+        if card.trained_target in (seen.checksum, target.checksum):
+            say(f"{name} trained on these images, which flatters its score.")
+    return target
 
 
 def _shuffled(folder: ImageFolder) -> list[int]:

@@ -163,6 +163,9 @@ def train_stage(
                 job, settings, model, labels.images if labels else None, seed_offset, adapted
             )
             train(step, job.recipe.speed, folder, name, _scorer(job, model) if watched else None)
+        if job.target and (labels or settings.needs("target")):
+            card = model.card.model_copy(update={"trained_target": job.target.checksum})
+            model = Model(model.network, card)
         save_model(model, folder / MODEL_FILE)
 
     recipe, adapts = job.recipe, settings.needs("target") or settings.augment.match_histogram

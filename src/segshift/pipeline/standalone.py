@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -19,7 +20,7 @@ from segshift.data.mask_files import mask_encoding, mask_path
 from segshift.inference.predictor import Predictor, load_predictor
 from segshift.models.card import ModelCard
 from segshift.models.storage import holds_no_model
-from segshift.pipeline.holdout import hold_out
+from segshift.pipeline.holdout import fair_images, hold_out
 from segshift.pseudolabels.fusion import FUSION_FILE, Fusion, fuse_folder
 from segshift.pseudolabels.panel import seat
 from segshift.pseudolabels.ranking import SourceEvidence, estimate
@@ -53,13 +54,14 @@ def rank_models(
 ) -> Ranking:
     if not models:
         raise InputError("Give at least one model.")
-    predictors = [load_predictor(model, device, exact=False) for model in models]
-    images, _, evidence = _open(target, sources, classes, predictors[0].card)
-    for model, predictor in zip(models, predictors, strict=True):
-        _require_fit(str(model), predictor, images)
+    predictors = {str(model): load_predictor(model, device, exact=False) for model in models}
+    images, source, evidence = _open(target, sources, classes, predictors[str(models[0])].card)
+    for name, predictor in predictors.items():
+        _require_fit(name, predictor, images)
+    fair = fair_images(images, source, {name: each.card for name, each in predictors.items()})
     ranked = [
-        Ranked(model=str(model), **estimate(predictor, images, evidence).model_dump())
-        for model, predictor in track(zip(models, predictors, strict=True), "Ranking", len(models))
+        Ranked(model=name, **estimate(predictor, fair, evidence).model_dump())
+        for name, predictor in track(predictors.items(), "Ranking", len(predictors))
     ]
     return Ranking(ranking=sorted(ranked, key=lambda entry: -entry.score))
 
@@ -92,7 +94,9 @@ def fuse_teachers(
     usual = named.classes if named else next(filter(None, stated), ())
     teachers = [models.get(p) or FolderTeacher(str(p), p, images, usual) for p in paths]
     joint = joint_classes([usual, *(teacher.classes for teacher in teachers)])
-    panel = seat(teachers, joint, settings, lambda t: estimate(t.predictor, images, evidence))
+    cards = {model.name: model.predictor.card for model in models.values()}
+    fair = cache(partial(fair_images, images, source, cards))  # only some rules score teachers
+    panel = seat(teachers, joint, settings, lambda t: estimate(t.predictor, fair(), evidence))
     values = (named.source_values, named.source_ignore) if named else ()
     how = mask_encoding(encoding, joint, *values)
     chosen = choose_device(device)
@@ -142,4 +146,4 @@ def _open(
         return open_target(target, read, bands), None, None
     source, images, _ = open_domains(sources, target, None, classes=classes, read=read)
     assert images
-    return images, source, hold_out(source)[1]
+    return images, *hold_out(source)
