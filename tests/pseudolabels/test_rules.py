@@ -1,9 +1,15 @@
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
-from segshift.pseudolabels.rules import RULES, VOTING_RULES, Average, cast_ballots
+from segshift.data.rasters import Raster
+from segshift.pseudolabels.panel import seat
+from segshift.pseudolabels.polling import Poll
+from segshift.pseudolabels.rules import RULES
 from segshift.pseudolabels.settings import FusionSettings
 from segshift.pseudolabels.thresholds import LEVELS, class_thresholds, confidence_bytes
 
@@ -30,14 +36,19 @@ def row(cells):
 
 
 def settle(rule, probabilities, weights, ious, window=5):
-    answers = probabilities.clone()[:, None]
-    if rule in VOTING_RULES:
-        return VOTING_RULES[rule](cast_ballots(answers, ious, window)[0])
-    average = Average()
-    for answer, weight in zip(answers, weights.tolist(), strict=True):
-        average.add(answer, weight if rule == "weighted" else 1)
-    confidence, labels = average.finish()[0].max(0)
-    return labels, confidence
+    """As `fuse` does it, but for the rounding of confidences to bytes."""
+    classes = tuple(map(str, range(probabilities.shape[1])))
+    teachers = [
+        mock.Mock(classes=classes, views=lambda _, answer=answer: [answer.clone()[None]])
+        for answer in probabilities
+    ]
+    settings = FusionSettings(rule=rule, window=window, weights=weights.tolist())
+    with mock.patch("segshift.pseudolabels.panel.RULES_WITH_IOUS", ()):
+        panel = replace(seat(teachers, classes, settings, None), ious=ious.tolist())
+    poll = Poll(panel, settings, torch.device("cpu"))
+    with mock.patch("segshift.pseudolabels.polling.confidence_bytes", lambda found, _: found):
+        (found,) = poll.ask([], [Raster(np.zeros((*probabilities.shape[2:], 3), np.uint8))])
+    return torch.from_numpy(found.labels).long(), torch.from_numpy(found.levels)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -77,7 +88,8 @@ def test_majority_counts_every_vote_in_the_window(teachers, window):
     logits[:, 0] += 2.5  # so that the counts of many teachers would overflow a byte
     votes = F.one_hot(logits.argmax(1), 3).sum(0).permute(2, 0, 1).float()
     nearby = F.conv2d(votes[:, None], torch.ones(1, 1, window, window), padding="same")[:, 0]
-    labels, _ = settle("majority", logits.softmax(1), None, torch.ones(teachers, 3), window)
+    weights = torch.ones(teachers)
+    labels, _ = settle("majority", logits.softmax(1), weights, torch.ones(teachers, 3), window)
     assert torch.equal(labels, nearby.round().masked_fill(votes == 0, -1).argmax(0))
 
 
