@@ -36,6 +36,7 @@ _MARGIN = 0.97
 _LABELLING_SHARE = 0.15
 _TRANSLATION_SHARE = 0.25
 _TRIALS_SHARE = 0.08
+_LAST_TIMING_SHARE, _LONGEST_TIMING = 0.006, 10
 _LARGER_DINOV2 = {"dinov2-base": 2.5, "dinov2-large": 8.0}
 """What a step costs, as a multiple of dinov2-small's."""
 _AMPLE_STEPS = 1000
@@ -150,9 +151,11 @@ def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -
     """Decide the student's steps, which are the baseline's too."""
     if job.recipe.student.steps:
         return
-    paces = [pace_of(job, job.recipe.student, labels)]
+    # No later stage can make up for an error in this timing, so it is longer than the teachers'.
+    seconds = min(_LAST_TIMING_SHARE * (job.recipe.budget or 0), _LONGEST_TIMING)
+    paces = [pace_of(job, job.recipe.student, labels, seconds)]
     if with_baseline:
-        paces.append(pace_of(job, job.recipe.baseline))
+        paces.append(pace_of(job, job.recipe.baseline, None, seconds))
     step = sum(pace.step for pace in paces)
     watching = job.recipe.speed.test_points * tested_pixels(job)
     overheads = sum(pace.pixel for pace in paces) * (appraised_pixels(job) + watching)

@@ -30,13 +30,14 @@ class Pace:
     """Seconds that a method with rounds spends between them."""
 
 
-def pace_of(job: Job, settings: StageSettings, labels: LabelledFolder | None = None) -> Pace:
-    trial = settings.model_copy(update={"steps": 1000})
+def pace_of(
+    job: Job, settings: StageSettings, labels: LabelledFolder | None = None, seconds: float = 0
+) -> Pace:
+    """From a timing of about `seconds`, if that is longer than the usual."""
+    trial, seconds = settings.model_copy(update={"steps": 1000}), max(seconds, TIMING_SECONDS)
     with seeded(job.recipe.seed, job.device):
         model = new_model(job, trial)
-        step = seconds_per_step(
-            new_step(job, trial, model, labels), job.recipe.speed, TIMING_SECONDS
-        )
+        step = seconds_per_step(new_step(job, trial, model, labels), job.recipe.speed, seconds)
     pixel = _seconds_per_pixel(job, model)
     if (rounds := settings.rounds) is None:
         return Pace(step, pixel)
