@@ -5,7 +5,7 @@ import segshift
 from segshift.data.domains import open_domains
 from segshift.pipeline.budget import size_teachers
 from segshift.pipeline.job import Folders, Job
-from segshift.pipeline.pace import Pace
+from segshift.pipeline.pace import Pace, pace_of, working_pixels
 from segshift.pipeline.request import read_request, resolve, with_length, with_settings
 from segshift.pipeline.sizing import size_to_data
 from tests import toys
@@ -82,3 +82,15 @@ def test_labelling_shrinks_to_fit_the_budget(
     size_teachers(job)
     fusion = job.recipe.fusion
     assert (fusion.flips, len(fusion.all_scales), fusion.images) == (flips, scales, images)
+
+
+def test_decoding_is_charged_to_the_whole_image_and_not_to_the_timed_window(tmp_path, monkeypatch):
+    monkeypatch.setattr("segshift.pipeline.pace.TIMING_SECONDS", 0)
+    monkeypatch.setattr("segshift.pipeline.pace._TIMED_SIDE", 16)
+    monkeypatch.setattr("timeit.repeat", lambda *_, **__: [0.0])
+    monkeypatch.setattr("timeit.timeit", lambda *_, **__: torch.get_num_threads())
+    data = toys.domains(tmp_path)
+    request = read_request(toys.recipe_file(tmp_path))
+    job = Job("adapt", Folders([data.source], data.target), tmp_path / "run", request, "cpu")
+    one_pass = pace_of(job, job.recipe.baseline).pixel * working_pixels(job, job.target)
+    assert one_pass == pytest.approx(len(job.target))

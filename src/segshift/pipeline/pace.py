@@ -1,11 +1,14 @@
 """How fast a run's stages go on this machine, and how many pixels they have to get through."""
 
-import time
+import timeit
 from dataclasses import dataclass
+
+import torch
 
 from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.data.rasters import Window
 from segshift.inference.predictor import load_predictor
+from segshift.inference.stream import batch_size
 from segshift.models.card import Model
 from segshift.models.storage import load_model
 from segshift.pipeline.job import Job
@@ -61,12 +64,14 @@ def _seconds_per_pixel(job: Job, model: Model) -> float:
     assert folder
     image, side = folder.images[0], int(_TIMED_SIDE / model.card.scale)
     window = Window(0, 0, min(image.height, side), min(image.width, side))
-    predictor, times = load_predictor(model, job.device, exact=job.recipe.speed.plain), []
-    for _ in range(3):
-        began = time.perf_counter()
-        predictor.raster_probabilities(image.read(window)).amax(0).cpu()
-        times.append(time.perf_counter() - began)
-    return min(times) / (window.height * window.width * model.card.scale**2)
+    predictor = load_predictor(model, job.device, exact=job.recipe.speed.plain)
+    shown = window.height * window.width * model.card.scale**2
+    batch = [image.read(window)] * batch_size(job.device, shown / min(model.card.scale, 1) ** 2)
+    labelling = min(timeit.repeat(lambda: predictor.label(batch), number=1, repeat=3)) / len(batch)
+    # Most formats are decoded whole for any window, but a folder is read by several threads.
+    decoded = shown if image.windowed else image.height * image.width * model.card.scale**2
+    reading = timeit.timeit(lambda: image.read(window), number=1) / torch.get_num_threads()
+    return labelling / shown + reading / decoded
 
 
 def working_pixels(job: Job, folder: ImageFolder | None, scale: float | None = None) -> float:

@@ -27,6 +27,7 @@ from segshift.training.step import Step
 from segshift.training.watching import TestScore, later_score
 
 _LOG_LINES = 100
+_CUDA_BLOCK = 8
 _PATIENCE = 25
 """Bad steps in a row after which training stops."""
 
@@ -101,13 +102,17 @@ def _write_scored(
 def seconds_per_step(step: Step, speed: SpeedSettings, seconds: float) -> float:
     """Time `step`, uncompiled, for about that long. It really trains: throw the network away."""
     times: list[float] = []
+    # A card works on one step while the next is fed, as long as nothing waits for it.
+    block = _CUDA_BLOCK if step.device.type == "cuda" else 1
     with _leading(step, speed.model_copy(update={"compile": False}), 0) as take:
         while len(times) < 3 or sum(times[1:]) < seconds:
             began = time.perf_counter()
-            next(iter(take(len(times) % step.method.steps).losses.values())).item()
+            for number in range(block * len(times), block * (len(times) + 1)):
+                take(number % step.method.steps)
+            step.skipped.item()  # waits for the device
             times.append(time.perf_counter() - began)
     # The first steps also decode images and choose kernels.
-    return statistics.fmean(times[len(times) // 2 :])
+    return statistics.fmean(times[len(times) // 2 :]) / block
 
 
 @contextmanager
