@@ -6,12 +6,16 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from segshift.core.devices import autocast, fast_dtype
 from segshift.core.errors import InputError
 from segshift.inference.folding import folded_scorer
 from segshift.models.segmenter import Segmenter
 from segshift.ops.pixels import resize
+
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN's, which stops to build a plan for every new size of image."""
 
 
 class Backend(Protocol):
@@ -29,7 +33,7 @@ class TorchBackend:
         self._dtype = torch.float32 if exact else fast_dtype(device)
 
     def __call__(self, images: Tensor) -> Tensor:
-        with autocast(images.device, self._dtype):
+        with autocast(images.device, self._dtype), sdpa_kernel(_ATTENTION):
             return self._scorer(images.contiguous(memory_format=torch.channels_last)).float()
 
 

@@ -25,17 +25,18 @@ class Scorer(nn.Module):
 @torch.no_grad()
 def folded_scorer(network: Segmenter, device: torch.device) -> Scorer:
     """A frozen copy on `device`, with each BatchNorm folded into the convolution before it."""
-    plain = Scorer(copy.deepcopy(network)).to(device).eval().requires_grad_(False)
+    # On the CPU, since a card's TF32 convolutions round by more than the check below allows.
+    plain = Scorer(copy.deepcopy(network)).cpu().eval().requires_grad_(False)
     folded = copy.deepcopy(plain)
     shape = 1, network.mean.shape[1], _PROBE_SIDE, _PROBE_SIDE
-    probe = torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(device)
-    with torch.autocast(device.type, enabled=False):
+    probe = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    with torch.autocast("cpu", enabled=False):
         expected, feeders = _find_feeders(folded, probe)
         for name, conv in feeders.items():
             _fold(folded, name, conv)
         # Something else may read a convolution's output too, which only the result shows.
         error = (folded(probe) - expected).abs().max()
-    return folded if error <= 1e-3 * expected.abs().max() else plain
+    return (folded if error <= 1e-3 * expected.abs().max() else plain).to(device)
 
 
 def _find_feeders(scorer: Scorer, probe: Tensor) -> tuple[Tensor, dict[str, nn.Conv2d]]:
