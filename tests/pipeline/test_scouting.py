@@ -46,6 +46,11 @@ def test_another_scale_needs_a_clear_lead(run, tmp_path, score, scale):
     assert read_yaml(tmp_path / "run" / "recipe.yaml")["scale"] == scale
 
 
+@pytest.mark.parametrize(("score", "matches"), [(52.5, True), (53.5, False)])
+def test_matching_is_dropped_only_for_a_clear_lead(run, score, matches):
+    assert run({"trial-unmatched": score}).choices[0].value is matches
+
+
 def test_the_winning_style_is_the_teacher_s(run, tmp_path):
     run({"trial-unmatched": 60.0}, "chosen")
     run({"trial": 60.0}, "matched")

@@ -14,6 +14,8 @@ from segshift.reporting.summary import Choice
 _TRIAL_STEPS = 60
 _LEAD_TO_ENLARGE, _LEAD_TO_SHRINK = 4.0, 1.0
 """Over the first guess. The score flatters too large a scale by 2 points or so."""
+_LEAD_TO_UNMATCH = 3.0
+"""The seed alone moves two trials 2 points apart, and a teacher without matching can fail badly."""
 
 
 def scout(job: Job) -> None:
@@ -60,7 +62,7 @@ def _choose(job: Job) -> list[Choice]:
         short = settings.by("source-only").model_copy(update={"steps": _TRIAL_STEPS})
         train_stage(job, stages[matches], short)
     scores = {matches: estimate_of(job, stages[matches]).score for matches in trials}
-    best = max(scores, key=scores.__getitem__)
+    best = max(scores, key=lambda matches: scores[matches] - _LEAD_TO_UNMATCH * (not matches))
     choices = [Choice.among("style_transfer", best, scores)] if len(trials) > 1 else []
     if scales:
         choices.append(_choose_scale(job, stages[best], scales))
