@@ -37,3 +37,9 @@ def test_a_huge_raster_is_never_read_whole(scale):
 
 def test_windows_start_on_the_networks_grid():
     assert {each.read.left % 32 for each in plan_windows(100, 9001, 1000, 1.0)} == {0}
+
+
+@pytest.mark.parametrize("tile", [512, 651, 768, 1000, 1024, 2048])
+def test_margins_never_double_the_work(tile):
+    tiles = plan_windows(10_000, 10_000, tile, 1.0)
+    assert sum(each.read.height * each.read.width for each in tiles) < 2 * 10_000**2

@@ -17,7 +17,9 @@ MAX_UNCUT_PIXELS = 64_000_000
 
 _MAX_STORED_SIDE = 4096
 _ROOMY_SIDE = 1536
-_MAX_MARGIN = 128
+_WIDE_MARGIN, _NARROW_MARGIN = 128, 64
+_LEAST_SIDE_FOR_WIDE = 1024
+"""In smaller windows, wide margins would hold up to three quarters of the pixels."""
 _COARSEST_STRIDE = 32
 
 
@@ -61,9 +63,9 @@ def _cut(length: int, side: int, scale: float) -> list[tuple[range, range]]:
     working = length * scale
     if round(working) <= side:
         return [(range(length), range(length))]
+    margin = _WIDE_MARGIN if side >= _LEAST_SIDE_FOR_WIDE else min(_NARROW_MARGIN, side // 4)
     # Windows start on the network's grid, or its strides would sample other pixels than they
     # do in the whole image.
-    margin = min(_MAX_MARGIN, side // 4)
     if margin > _COARSEST_STRIDE:
         margin -= margin % _COARSEST_STRIDE
     grid = 2 * margin

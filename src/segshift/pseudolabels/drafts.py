@@ -112,7 +112,7 @@ def _draft_scene(image: ImageFile, poll: Poll, drafts: Drafts) -> None:
     folder, tiles = drafts.root / f"tiles-{digest(image.name)}", poll.tiles(image)
 
     def path(tile: Tile) -> Path:
-        return folder / f"{tile.keep.top}-{tile.keep.left}.npz"
+        return folder / f"{digest(tile)}.npz"
 
     def load(tile: Tile) -> Part:
         with np.load(path(tile)) as stored:

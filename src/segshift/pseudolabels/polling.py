@@ -21,6 +21,7 @@ from segshift.pseudolabels.thresholds import confidence_bytes
 _MOST_PROBABILITIES = 64_000_000
 """In one answer. Few are held at a time, however many teachers there are."""
 _SAMPLES_A_SIDE = 96
+_SMALLEST_TILE = 32
 
 
 class Outcome(NamedTuple):
@@ -43,10 +44,12 @@ class Poll:
 
     def tiles(self, image: ImageFile) -> list[Tile]:
         """Windows that every teacher can take, and whose probabilities fit in memory."""
-        fits = image.height * image.width <= self._most_pixels
-        side = max(image.height, image.width) if fits else math.isqrt(self._most_pixels)
-        side = min([side, *(int(card.tile / card.scale) for card in self._cards)])
-        return plan_windows(image.height, image.width, max(side, 64), 1.0)
+        limits = [(card.tile, card.scale) for card in self._cards]
+        whole = max(image.height, image.width), 1.0
+        tile, scale = min(limits, key=lambda limit: limit[0] / limit[1], default=whole)
+        if image.height * image.width > self._most_pixels:
+            tile = min(tile, int(math.isqrt(self._most_pixels) * scale))
+        return plan_windows(image.height, image.width, max(tile, _SMALLEST_TILE), scale)
 
     def batch_size(self, pixels: int) -> int:
         largest = max((card.scale for card in self._cards), default=1)
