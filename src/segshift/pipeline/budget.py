@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from segshift.core.errors import InputError
-from segshift.core.progress import say
+from segshift.core.progress import duration, say
 from segshift.core.settings import flattened
 from segshift.data.folders import LabelledFolder
 from segshift.pipeline.job import Job
 from segshift.pipeline.pace import (
     TIMING_SECONDS,
-    appraised_pixels,
+    appraising_seconds,
     pace_of,
+    pass_seconds,
     probed_pixels,
     teacher_pixel,
-    tested_pixels,
+    testing_seconds,
     working_pixels,
 )
 from segshift.pipeline.recipe import StageSettings
@@ -36,6 +37,10 @@ _MARGIN = 0.97
 _LABELLING_SHARE = 0.15
 _TRANSLATION_SHARE = 0.25
 _TRIALS_SHARE = 0.08
+_WATCHING_SHARE = 0.04
+"""For the test scores along the way, which only draw a curve."""
+_LEAST_TRAINING_SHARE = 0.4
+"""Where large folders leave less, the run goes over: an untrained model is of no use on time."""
 _LAST_TIMING_SHARE, _LONGEST_TIMING = 0.006, 10
 _LARGER_DINOV2 = {"dinov2-base": 2.5, "dinov2-large": 8.0}
 """What a step costs, as a multiple of dinov2-small's."""
@@ -116,16 +121,17 @@ def _plan_teachers(job: Job) -> dict[str, Any]:
     teachers, target = job.recipe.trained_teachers, job.whole_target
     assert target
     paces = {name: pace_of(job, teacher) for name, teacher in teachers.items()}
-    pixel = sum(paces[name].pixel for name in job.recipe.fused_teachers)
-    one_pass = pixel * working_pixels(job, target)
+    fused = [paces[name] for name in job.recipe.fused_teachers]
+    one_pass = sum(pass_seconds(job, pace, target) for pace in fused)
     round_trip = sum(paces[name].step * t.relative_steps for name, t in teachers.items())
     budget = _budget(job, round_trip / job.recipe.teacher_share, 2 * one_pass)
 
     decisions, passes = _plan_labelling(job, _LABELLING_SHARE * budget / one_pass)
     overheads = passes * one_pass
-    overheads += pixel * appraised_pixels(job) + _FINISHING_SECONDS
+    overheads += sum(appraising_seconds(job, pace) for pace in fused) + _FINISHING_SECONDS
     overheads += sum(pace.relabelling for pace in paces.values())
-    seconds = job.recipe.teacher_share * (budget - job.seconds - overheads)
+    left = max(budget - job.seconds - overheads, _LEAST_TRAINING_SHARE * budget)
+    seconds = job.recipe.teacher_share * left
     for name, teacher in teachers.items():
         steps = int(seconds * teacher.relative_steps / round_trip)
         decisions[f"teachers.{name}.steps"] = max(steps, _FEWEST_STEPS)
@@ -157,19 +163,31 @@ def size_student(job: Job, labels: LabelledFolder | None, with_baseline: bool) -
     if with_baseline:
         paces.append(pace_of(job, job.recipe.baseline, None, seconds))
     step = sum(pace.step for pace in paces)
-    watching = job.recipe.speed.test_points * tested_pixels(job)
-    overheads = sum(pace.pixel for pace in paces) * (appraised_pixels(job) + watching)
-    overheads += paces[0].relabelling
+    overheads = sum(appraising_seconds(job, pace) for pace in paces) + paces[0].relabelling
     if job.recipe.speed.compile:
         overheads += len(paces) * COMPILE_SECONDS
     if with_baseline:
         judging = 2 * sum(pace.pixel for pace in paces) + teacher_pixel(job)
         overheads += _FINISHING_SECONDS + probed_pixels(job) * judging
-    left = _MARGIN * _budget(job, step, overheads) - job.seconds - overheads
-    if left < _FEWEST_STEPS * step:
-        say("The budget is too short to train in. Give a longer one for a useful model.")
-    job.run.decide({"student.steps": max(int(left / step), _FEWEST_STEPS)})
+    budget = _budget(job, step, overheads)
+    overheads += _plan_watching(job, sum(testing_seconds(job, pace) for pace in paces), budget)
+    left = _MARGIN * budget - job.seconds - overheads
+    least = (1 - job.recipe.teacher_share) * _LEAST_TRAINING_SHARE * budget
+    steps = max(int(max(left, least) / step), _FEWEST_STEPS)
+    if (whole := job.seconds + overheads + steps * step) > budget:
+        say(
+            f"The budget leaves too little time to train in, so the run will take about "
+            f"{duration(whole)}. Give a longer one for a better model."
+        )
+    job.run.decide({"student.steps": steps})
     job.save()
+
+
+def _plan_watching(job: Job, one_point: float, budget: float) -> float:
+    """Decide how often there is time to score the test folder in training; the seconds then."""
+    if one_point * job.recipe.speed.test_points > _WATCHING_SHARE * budget:
+        job.run.decide({"speed.test_points": int(_WATCHING_SHARE * budget / one_point)})
+    return one_point * job.recipe.speed.test_points
 
 
 def _budget(job: Job, per_student_step: float, overheads: float) -> float:

@@ -1,7 +1,8 @@
 """How fast a run's stages go on this machine, and how many pixels they have to get through."""
 
 import timeit
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -9,6 +10,7 @@ from segshift.data.folders import ImageFolder, LabelledFolder
 from segshift.data.rasters import Window
 from segshift.inference.predictor import load_predictor
 from segshift.inference.stream import batch_size
+from segshift.inference.windows import plan_windows
 from segshift.models.card import Model
 from segshift.models.storage import load_model
 from segshift.pipeline.job import Job
@@ -19,7 +21,7 @@ from segshift.training.assembly import seeded
 from segshift.training.trainer import seconds_per_step
 
 TIMING_SECONDS = 1.5
-_TIMED_SIDE = 512
+_TIMED_SIDE = 768
 _PASSES_TO_SCORE = 2.5
 
 
@@ -29,6 +31,7 @@ class Pace:
     """Seconds."""
     pixel: float
     """Seconds to predict one pixel at the working scale."""
+    tile: int
     relabelling: float = 0.0
     """Seconds that a method with rounds spends between them."""
 
@@ -41,16 +44,37 @@ def pace_of(
     with seeded(job.recipe.seed, job.device):
         model = new_model(job, trial)
         step = seconds_per_step(new_step(job, trial, model, labels), job.recipe.speed, seconds)
-    pixel = _seconds_per_pixel(job, model)
+    pace = Pace(step, _seconds_per_pixel(job, model), model.card.tile)
     if (rounds := settings.rounds) is None:
-        return Pace(step, pixel)
+        return pace
     if not settings.start_from:
         step += rounds.opening_share * (pace_of(job, settings.opening).step - step)
     passes = sum(
         bool(how.portion) + (1 + how.flip) * sum(scale**2 for scale in how.scales)
         for how in rounds.labellings
     )
-    return Pace(step, pixel, passes * pixel * working_pixels(job, job.target))
+    return replace(pace, step=step, relabelling=passes * pass_seconds(job, pace, job.target))
+
+
+def pass_seconds(job: Job, pace: Pace, folder: ImageFolder | None) -> float:
+    """To predict a folder once, with the overlap of its windows."""
+    scale = job.recipe.scale or 1
+    sizes = Counter((image.height, image.width) for image in (folder.images if folder else ()))
+    stored = sum(
+        count * tile.read.height * tile.read.width
+        for size, count in sizes.items()
+        for tile in plan_windows(*size, pace.tile, scale)
+    )
+    return pace.pixel * stored * scale**2
+
+
+def testing_seconds(job: Job, pace: Pace) -> float:
+    return pass_seconds(job, pace, job.test.folder if job.test else None)
+
+
+def appraising_seconds(job: Job, pace: Pace) -> float:
+    """To get a model's label-free score and its test score."""
+    return pace.pixel * probed_pixels(job) + testing_seconds(job, pace)
 
 
 def teacher_pixel(job: Job) -> float:
@@ -62,9 +86,12 @@ def teacher_pixel(job: Job) -> float:
 def _seconds_per_pixel(job: Job, model: Model) -> float:
     folder = job.target or (job.source and job.source.folder)
     assert folder
-    image, side = folder.images[0], int(_TIMED_SIDE / model.card.scale)
-    window = Window(0, 0, min(image.height, side), min(image.width, side))
     predictor = load_predictor(model, job.device, exact=job.recipe.speed.plain)
+    # Attention makes a pixel dearer in a larger window, so the timed one is of the real size.
+    image = max(folder.images, key=lambda image: image.height * image.width)
+    first = predictor.tiles(image.height, image.width)[0].read
+    side = int(_TIMED_SIDE / model.card.scale)
+    window = Window(0, 0, min(first.height, side), min(first.width, side))
     shown = window.height * window.width * model.card.scale**2
     batch = [image.read(window)] * batch_size(job.device, shown / min(model.card.scale, 1) ** 2)
     labelling = min(timeit.repeat(lambda: predictor.label(batch), number=1, repeat=3)) / len(batch)
@@ -78,15 +105,6 @@ def working_pixels(job: Job, folder: ImageFolder | None, scale: float | None = N
     """At the working scale."""
     stored = sum(image.height * image.width for image in folder.images) if folder else 0
     return stored * (scale or job.recipe.scale or 1) ** 2
-
-
-def appraised_pixels(job: Job) -> float:
-    """What a model predicts to get its label-free score and its test score."""
-    return probed_pixels(job) + tested_pixels(job)
-
-
-def tested_pixels(job: Job) -> float:
-    return working_pixels(job, job.test.folder if job.test else None)
 
 
 def probed_pixels(job: Job, scale: float | None = None) -> float:

@@ -95,7 +95,8 @@ class SpeedSettings(Settings):
     checkpoint_seconds: float = Field(default=60.0, ge=0)
     """Time between checkpoints."""
     test_points: int = Field(default=4, ge=0)
-    """How often the student and the baseline are scored on the test folder while they train."""
+    """How often the student and the baseline are scored on the test folder while they train.
+    Left out, less often where that would take over 4% of the budget."""
     tensorboard: bool = False
     """Also log to TensorBoard, under each stage's folder. Needs the `tensorboard` extra."""
 
