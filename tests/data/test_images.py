@@ -48,7 +48,9 @@ def test_mixed_sizes_and_modes_become_rgb(tmp_path):
     rgb, grey = photo((7, 13)), photo((33, 5))[..., 0]
     save(tmp_path / "cmyk.tif", Image.fromarray(rgb).convert("CMYK"))
     save(tmp_path / "grey.png", grey)
-    save(tmp_path / "palette.png", Image.fromarray(rgb).quantize(256))
+    indexed = Image.fromarray(np.arange(7 * 13, dtype=np.uint8).reshape(7, 13))
+    indexed.putpalette(rgb.tobytes())
+    save(tmp_path / "palette.png", indexed)
     save(tmp_path / "rgba.png", Image.fromarray(rgb).convert("RGBA"))
     save(tmp_path / "rgba2.tif", Image.fromarray(rgb).convert("RGBA"))
     folder = open_target(tmp_path)
@@ -227,7 +229,7 @@ def test_a_geotiff_is_checked_by_windows(tmp_path, monkeypatch):
 
 
 CHECK_AND_WRITE = """
-import resource, sys, pathlib
+import sys, pathlib
 from segshift.data.domains import open_domains
 from segshift.data.mask_files import mask_encoding, mask_writer
 root = pathlib.Path(sys.argv[1])
@@ -236,12 +238,14 @@ image = source.folder.images[0]
 with mask_writer(root / "out", image, mask_encoding("index", source.classes)) as write:
     for window in image.windows():
         write(window, source.read_labels(0, window))
-print(source.class_pixels[0, 1], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+# Not ru_maxrss, which starts from the parent's peak.
+peak = pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+print(source.class_pixels[0, 1], int(peak) // 1024)
 """
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 def test_a_huge_geotiff_takes_little_memory(tmp_path):
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(2, -2)}
     for folder, count in (("images", 3), ("masks", 1)):
