@@ -101,9 +101,9 @@ def _seconds_per_pixel(job: Job, model: Model) -> float:
     return labelling / shown + reading / decoded
 
 
-def working_pixels(job: Job, folder: ImageFolder | None, scale: float | None = None) -> float:
+def working_pixels(job: Job, folder: ImageFolder, scale: float | None = None) -> float:
     """At the working scale."""
-    stored = sum(image.height * image.width for image in folder.images) if folder else 0
+    stored = sum(image.height * image.width for image in folder.images)
     return stored * (scale or job.recipe.scale or 1) ** 2
 
 
